@@ -1,0 +1,1 @@
+"""Pure functions from a spelling to an identity. In doubt, they keep things apart."""

@@ -1,0 +1,106 @@
+"""The identity of a tool call: the same in every process, whatever order things were built in."""
+
+import dataclasses
+import os
+import weakref
+from collections import OrderedDict
+from collections.abc import Mapping, Set
+from datetime import date, time, timedelta
+from enum import Enum
+from hashlib import sha256
+from pathlib import Path, PurePath
+from typing import Any
+
+from fetchcache.keys.secrets import digest
+
+_SCALARS = frozenset({str, int, float, bool, complex, type(None)})
+_NAMED_BY_TEXT = frozenset({"Decimal", "Fraction", "UUID", "URL", "AnyUrl", "IPv4Address"})
+_MAX_PINNED = 1024
+
+_identities: dict[int, str] = {}
+_pinned: OrderedDict[int, object] = OrderedDict()
+
+
+def call_key(tool: str, names: str, values: tuple[Any, ...]) -> str:
+    """A hash of a tool, the names of its parameters and the values bound to them."""
+    for value in values:
+        if type(value) not in _SCALARS:
+            values = tuple([value_form(value) for value in values])
+            break
+    return digest(f"{tool!r}{names}{values!r}")
+
+
+def value_form(value: Any) -> Any:
+    try:
+        return _form(value)
+    except RecursionError:
+        raise TypeError("a value that contains itself has no stable value") from None
+
+
+def _form(value: Any) -> Any:
+    """Scalars and tagged tuples, whose `repr` is the same only for the same value."""
+    kind = type(value)
+    if kind in _SCALARS:
+        return value
+    if isinstance(value, Enum):
+        return "enum", kind.__qualname__, _form(value.value)
+    if isinstance(value, list | tuple):
+        return kind.__qualname__, *map(_form, value)
+    if isinstance(value, Mapping):
+        # Sorted by key alone, so a multi-dict keeps the order of a repeated key.
+        items = [(repr(_form(key)), _form(item)) for key, item in value.items()]
+        return "mapping", *sorted(items, key=lambda pair: pair[0])
+    if isinstance(value, Set):
+        return "set", *sorted(repr(_form(item)) for item in value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return "bytes", sha256(value).hexdigest()
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, PurePath):
+        return _path_form(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return "record", kind.__qualname__, _form(fields)
+    return _library_form(value)
+
+
+def _path_form(path: PurePath) -> Any:
+    if not isinstance(path, Path):
+        return "path", str(path)
+    try:
+        found = path.stat()
+    except (OSError, ValueError):
+        return "path", str(path.absolute()), None
+    # ctime and the inode catch an edit that kept the size and put the mtime back.
+    stamp = (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+    return "path", str(path.absolute()), stamp
+
+
+def _library_form(value: Any) -> Any:
+    kind = type(value)
+    for base in kind.__mro__:
+        package = base.__module__.partition(".")[0]
+        if base.__name__ == "Context" and package in ("mcp", "fastmcp"):
+            return None  # new on each request, and no part of what is asked
+        if base.__name__ == "BaseModel" and package == "pydantic":
+            return "record", kind.__qualname__, _form(dict(value))
+        if base.__name__ in _NAMED_BY_TEXT:
+            return base.__name__, str(value)
+    if isinstance(value, date | time | timedelta | range):
+        return "value", repr(value)
+    raise TypeError(f"a {kind.__name__} has no stable value")
+
+
+def identity(instance: object) -> str:
+    """A name for one object in this process that, unlike its id(), no later object inherits."""
+    address = id(instance)
+    if address not in _identities:
+        _identities[address] = os.urandom(16).hex()
+        try:
+            weakref.finalize(instance, _identities.pop, address, None)
+        except TypeError:
+            # Its end can't be seen, so keep it alive for as long as its name is known.
+            _pinned[address] = instance
+            if len(_pinned) > _MAX_PINNED:
+                del _identities[_pinned.popitem(last=False)[0]]
+    return f"{os.getpid()}:{_identities[address]}"

@@ -1,0 +1,42 @@
+"""Replaces the credentials that a URL can carry with hashes."""
+
+import re
+from hashlib import sha256
+
+_HASHED = re.compile(r"sha256-[0-9a-f]{32}")
+_SECRET_PARAMETER = re.compile(
+    r"""([?&;#](?:
+        (?:[a-z0-9]{1,20}[_.-]?){0,1}(?:token|secret|password|passwd|signature|api[_-]?key)
+        | x-(?:amz|goog)-(?:signature|credential|security-token)
+        | (?:access|auth|secret|subscription)[_-]?key
+        | key|sig|pwd|auth|authorization|jwt|j?sessionid|phpsessid
+    )=)([^&#]+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# Where a password can sit in text that doesn't parse as a URL, or lacks its scheme.
+_LOOSE_USERINFO = re.compile(r"(?s)(.*?//)(.*)@|(?!mailto:)()([^\s/:@]*:\S*)@")
+
+
+def digest(text: str) -> str:
+    """128 bits of SHA-256, in hex."""
+    return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+
+
+def hash_userinfo(userinfo: str) -> str:
+    return userinfo if _HASHED.fullmatch(userinfo) else f"sha256-{digest(userinfo)}"
+
+
+def hash_loose_userinfo(text: str) -> str:
+    # Cutting at the last "@" first keeps the match linear: it succeeds at its first try.
+    found = _LOOSE_USERINFO.match(text, 0, text.rfind("@") + 1)
+    if found is None:
+        return text
+    lead, userinfo = found.group(1, 2) if found[1] else found.group(3, 4)
+    return f"{lead}{hash_userinfo(userinfo)}@{text[found.end() :]}"
+
+
+def hash_parameters(url: str) -> str:
+    """Hash the values of parameters such as `api_key` and `access_token`."""
+    if "=" not in url:
+        return url
+    return _SECRET_PARAMETER.sub(lambda found: f"{found[1]}sha256-{digest(found[2])}", url)
