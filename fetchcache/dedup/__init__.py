@@ -1,0 +1,1 @@
+"""A repeated tool call costs one line."""

@@ -1,0 +1,86 @@
+import asyncio
+import subprocess
+import sys
+from pathlib import Path
+
+from fetchcache import cached_artifact
+
+ROOT = Path(__file__).parent.parent
+
+
+async def settle():
+    """Let everything that can run, run."""
+    for _ in range(10):
+        await asyncio.sleep(0)
+
+
+async def spawn(awaitable):
+    task = asyncio.ensure_future(awaitable)
+    await settle()
+    return task
+
+
+async def until(condition, seconds=10):
+    async with asyncio.timeout(seconds):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+def python(*args, **options):
+    """Run Python to its end, and return its stdout."""
+    done = subprocess.run(
+        [sys.executable, *map(str, args)], capture_output=True, text=True, timeout=170, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def check_invariants(session, idle=False):
+    cache = session._cache
+    memory = cache.memory
+    slots = [slot for table in memory.tables.values() for slot in table.values()]
+    assert memory.entries == len(slots)
+    assert memory.bytes == sum(slot.weight() + memory._surcharge for slot in slots)
+    assert memory.bytes <= memory.max_bytes
+    assert all(memory.tables.values())
+    assert set(slots) <= set(memory._ring)
+    for table in cache.flights.tables.values():
+        listed = [flight for group in table.listed.values() for flight in group.values()]
+        assert set(listed) <= table.running
+        if idle:
+            assert not table.running
+            assert not table.listed
+
+
+class Gated:
+    """A cached fetcher whose calls each wait until the test settles them."""
+
+    def __init__(self, key=lambda name: name, **options):
+        self.calls = []
+
+        @cached_artifact(key=key, **options)
+        async def fetch(name):
+            self.calls.append(asyncio.get_running_loop().create_future())
+            return await self.calls[-1]
+
+        self.fetch = fetch
+
+    async def finish(self, outcome, call=-1):
+        if isinstance(outcome, BaseException):
+            self.calls[call].set_exception(outcome)
+        else:
+            self.calls[call].set_result(outcome)
+        await settle()
+
+
+def counting(result=lambda name: name, **options):
+    """A cached fetcher, with the names that it really fetched in `.calls`."""
+
+    @cached_artifact(key=lambda name: name, **options)
+    async def fetch(name):
+        fetch.calls.append(name)
+        await asyncio.sleep(0)
+        return result(name)
+
+    fetch.calls = []
+    return fetch
