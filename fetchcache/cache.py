@@ -177,12 +177,12 @@ class Cache:
             self.land(flight, slot)
         return slot
 
-    def land(self, flight: Flight, slot: Slot) -> None:
+    def land(self, flight: Flight, slot: Slot, fetched: bool = True) -> None:
         """Store what a flight fetched, unless it was invalidated or refreshed over meanwhile."""
         if flight.void:
             return
         if slot.state == KEEP:
-            if slot.claims:
+            if slot.claims and fetched:
                 self._count_claims(slot)
             self.memory.put(slot)
         elif slot.state == SUPERSEDE:

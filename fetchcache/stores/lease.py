@@ -1,0 +1,126 @@
+"""The lease protocol, for every store: claim, renew while fetching, then fill or release."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from fetchcache import clock
+from fetchcache.stores.link import Link
+from fetchcache.stores.protocol import (
+    LEASE_SECONDS,
+    Address,
+    Busy,
+    Claim,
+    Fill,
+    Found,
+    Granted,
+    Release,
+    Renew,
+)
+
+
+class Lease:
+    """One flight's right to fill one address.
+
+    Cycles across workers are found by passing tokens along: a holder's note lists the leases
+    that it waits on, directly or not. A waiter that meets a token of its own stops waiting.
+    """
+
+    __slots__ = ("_address", "_blocked_by", "_claiming", "_link", "_renewal", "asked_at", "token")
+
+    def __init__(self, link: Link, address: Address) -> None:
+        self._link = link
+        self._address = address
+        self.token = os.urandom(16).hex()
+        self.asked_at = 0.0  # of the last claim: a value's life counts from no later than this
+        self._claiming = False  # whether the store may have granted it unknown to us
+        self._renewal: asyncio.TimerHandle | None = None
+        self._blocked_by: dict[Lease, frozenset[str]] = {}
+
+    @property
+    def held(self) -> bool:
+        return self._renewal is not None
+
+    async def claim(self, reject: str, upstream: Callable[[], Iterable[Lease]]) -> Found | None:
+        """The value, or None once it is this flight's turn to fetch. Raises `Down`.
+
+        `upstream` gives the leases of this process that can't end until this one does.
+        """
+        self._claiming = True
+        answer = await self._ask(reject)
+        if answer is None or type(answer) is Busy:
+            answer = await self._wait(reject, upstream)
+        self._claiming = False
+        if type(answer) is Granted:
+            self.token = answer.token
+            self._schedule_renewal()
+        return answer if type(answer) is Found else None
+
+    def _ask(self, reject: str) -> asyncio.Future[Found | Granted | Busy | None]:
+        self.asked_at = clock.monotonic()
+        return self._link.ask(Claim(self._address, self.token, reject))
+
+    async def _wait(
+        self, reject: str, upstream: Callable[[], Iterable[Lease]]
+    ) -> Found | Granted | None:
+        link, group, woken = self._link, self._address.group, asyncio.Event()
+        pause, longest = link.backend.poll_seconds
+        blocked: set[Lease] = set()
+        link.wakers.setdefault(group, set()).add(woken)
+        try:
+            while True:
+                link.listen()
+                woken.clear()  # before the claim, so that a fill just after it isn't missed
+                answer = await self._ask(reject)
+                if isinstance(answer, Found | Granted):
+                    return answer
+                if answer is not None:
+                    blockers = frozenset([answer.token, *answer.note.split()])
+                    blocked.update(lease for lease in upstream() if lease.held)
+                    if any(lease.token in blockers for lease in blocked):
+                        return None
+                    for lease in blocked:
+                        lease._note(self, blockers)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await woken.wait()
+                pause = min(pause * 1.5, longest)
+        finally:
+            for lease in blocked:
+                del lease._blocked_by[self]
+            link.wakers[group].discard(woken)
+            if not link.wakers[group]:
+                del link.wakers[group]
+
+    def _note(self, waiter: Lease, blockers: frozenset[str]) -> None:
+        changed = self._blocked_by.get(waiter) != blockers
+        self._blocked_by[waiter] = blockers
+        if changed and self._renewal is not None:
+            self._renewal.cancel()
+            self._renewal = self._link.loop.call_later(0.05, self._renew)
+
+    def _schedule_renewal(self) -> None:
+        self._renewal = self._link.loop.call_later(LEASE_SECONDS / 4, self._renew)
+
+    def _renew(self) -> None:
+        note = " ".join(frozenset().union(*self._blocked_by.values()))
+        self._link.post(Renew(self._address, self.token, note))
+        self._schedule_renewal()
+
+    async def fill(self, data: bytes, life: float, change: str = "") -> bool:
+        """Whether the lease still held, and so the value was written. Raises `Down`."""
+        self._end()
+        return bool(await self._link.ask(Fill(self._address, self.token, data, life, change)))
+
+    def release(self, open: bool) -> None:
+        if self.held or self._claiming:
+            self._end()
+            self._link.post(Release(self._address, self.token, open))
+
+    def _end(self) -> None:
+        if self._renewal is not None:
+            self._renewal.cancel()
+        self._renewal, self._claiming = None, False
