@@ -3,11 +3,15 @@ import gc
 import os
 import time
 
+import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fetchcache import Session, clock
-from tests.helpers import check_invariants
+from fetchcache import Session, clock, retrying
+from fetchcache.http import wrap
+from tests import servers
+from tests.helpers import check_invariants, needs_redis, until
+from tests.origin import Origin
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -65,3 +69,63 @@ async def session(loop_errors):
         for _ in range(20):
             await asyncio.sleep(0)
         check_invariants(session, idle=True)
+
+
+@pytest.fixture
+async def origin(aiohttp_raw_server):
+    origin = await Origin().start(aiohttp_raw_server)
+    yield origin
+    origin.gate.set()
+
+
+@pytest.fixture
+async def connect(loop_errors):
+    """Makes wrapped clients, which must end with no connection in use."""
+    clients = []
+
+    def connect(client=None, **options):
+        client = client or aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True))
+        clients.append(wrap(client, **{"retry": retrying(max_wait=0.01)} | options))
+        return client
+
+    yield connect
+    try:
+        await until(lambda: not any(c.connector and c.connector._acquired for c in clients), 2)
+    finally:
+        for client in clients:
+            await client.close()
+
+
+@pytest.fixture
+async def client(connect):
+    return connect()
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    needs_redis()
+    with servers.redis() as (port, _):
+        yield f"redis://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="session")
+def cluster_url():
+    needs_redis()
+    with servers.redis_cluster() as port:
+        yield f"redis+cluster://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/store.db"
+
+
+@pytest.fixture(params=["sqlite", "redis", "cluster"])
+def store(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+def job():
+    """A session id that no other test uses."""
+    return os.urandom(8).hex()

@@ -3,7 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from fetchcache import cached_artifact
+from tests import servers
 
 ROOT = Path(__file__).parent.parent
 
@@ -84,3 +87,8 @@ def counting(result=lambda name: name, **options):
 
     fetch.calls = []
     return fetch
+
+
+def needs_redis():
+    if not servers.REDIS:
+        pytest.skip("redis-server is not installed")

@@ -1,0 +1,151 @@
+"""Every private name of aiohttp that fetchcache relies on. The replay tests pin them."""
+
+import inspect
+from collections.abc import Sequence
+from functools import lru_cache
+from types import CodeType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from aiohttp import (
+    BaseConnector,
+    ClientHandlerType,
+    ClientMiddlewareType,
+    ClientRequest,
+    ClientResponse,
+    ClientSession,
+    ClientTimeout,
+    HttpVersion,
+    StreamReader,
+)
+from aiohttp.client_middlewares import build_client_middlewares
+from aiohttp.helpers import TimerNoop
+from multidict import CIMultiDictProxy
+from yarl import URL
+
+RawHeaders = tuple[tuple[bytes, bytes], ...]
+
+chain = build_client_middlewares
+
+_NO_TIMER = TimerNoop()
+_EXTRA_ARGUMENTS: dict[str, Any] = (
+    {"stream_writer": SimpleNamespace(output_size=0)}  # since 3.14
+    if "stream_writer" in inspect.signature(ClientResponse).parameters
+    else {}
+)
+
+
+class Settings(NamedTuple):
+    """What a call asked for that its request doesn't show."""
+
+    auto_decompress: bool
+    read_bufsize: int
+    timeout: ClientTimeout
+
+
+def middlewares(client: ClientSession) -> tuple[ClientMiddlewareType, ...]:
+    return tuple(client._middlewares or ())
+
+
+def set_middlewares(client: ClientSession, new: Sequence[ClientMiddlewareType]) -> None:
+    client._middlewares = tuple(new)
+
+
+@lru_cache(maxsize=64)
+def _cells(code: CodeType, *names: str) -> list[int] | None:
+    closed_over = code.co_freevars
+    return [closed_over.index(name) for name in names] if set(names) <= set(closed_over) else None
+
+
+def _closed_over(function: Any, *names: str) -> list[Any] | None:
+    code = getattr(function, "__code__", None)
+    cells = _cells(code, *names) if code else None
+    return cells and [function.__closure__[cell].cell_contents for cell in cells]
+
+
+def settings(handler: ClientHandlerType) -> Settings | None:
+    """None unless `handler` is aiohttp's own, the one that connects and sends."""
+    found = _closed_over(handler, "auto_decompress", "read_bufsize", "real_timeout")
+    return Settings(*found) if found else None
+
+
+def unchain(handler: ClientHandlerType) -> tuple[list[ClientMiddlewareType], ClientHandlerType]:
+    """The middlewares that `handler` runs, and the handler at their end."""
+    later = []
+    while link := _closed_over(handler, "mw", "next_h"):
+        later.append(link[0])
+        handler = link[1]
+    return later, handler
+
+
+def connector_settings(connector: BaseConnector | None) -> tuple[Any, Any, Any]:
+    """Its TLS settings, its resolver and its local address."""
+    ssl, resolver = getattr(connector, "_ssl", True), getattr(connector, "_resolver", None)
+    return ssl, resolver, getattr(connector, "_local_addr_infos", None)
+
+
+def untimed_copy(request: ClientRequest) -> ClientRequest:
+    """A request to send for everyone, which its caller's timer can't cancel."""
+    copy = object.__new__(type(request))
+    vars(copy).update(vars(request), headers=request.headers.copy(), _timer=_NO_TIMER)
+    return copy
+
+
+def stop_timer(content: StreamReader) -> None:
+    if not content.at_eof():  # the one empty stream has no timer
+        content._timer = _NO_TIMER
+
+
+def deliver_cookies(response: ClientResponse, client: ClientSession) -> None:
+    """Put a live response's cookies in the jar now, and keep aiohttp from doing it again."""
+    if raw := response._raw_cookie_headers:
+        response._cookies = response.cookies
+        response._raw_cookie_headers = None
+        client.cookie_jar.update_cookies_from_headers(raw, response.url)
+
+
+def set_headers(response: ClientResponse, headers: CIMultiDictProxy[str], raw: RawHeaders) -> None:
+    response._headers, response._raw_headers = headers, raw
+    response._cache.pop("headers", None)
+    response._cache.pop("raw_headers", None)
+
+
+def new_response(
+    request: ClientRequest,
+    url: URL,
+    line: tuple[HttpVersion, int, str],
+    headers: tuple[CIMultiDictProxy[str], RawHeaders],
+    flow: Any,
+    read_bufsize: int,
+) -> ClientResponse:
+    """A response to `request`, under its own timer, with an empty `content` to be fed.
+
+    `flow` stands in for the protocol: `content` tells it to pause and resume.
+    """
+    response = request.response_class(
+        request.method,
+        url,
+        writer=None,
+        continue100=None,
+        timer=request._timer,
+        request_info=request.request_info,
+        traces=request._traces,
+        loop=request.loop,
+        session=request.session,
+        **_EXTRA_ARGUMENTS,
+    )
+    response.version, response.status, response.reason = line
+    response._headers, response._raw_headers = headers
+    response.content = StreamReader(flow, read_bufsize, timer=request._timer, loop=request.loop)
+    if cookies := response._headers.getall("Set-Cookie", None):
+        # To be read, but never put in the jar: that would roll it back.
+        response._raw_cookie_headers = tuple(cookies)
+        response._cookies = response.cookies
+        response._raw_cookie_headers = None
+    return response
+
+
+def attach(response: ClientResponse, connection: Any) -> None:
+    """Make `response` open until its body ends, with `connection` to release or close."""
+    response._closed = False
+    response._connection = connection
+    response.content.on_eof(response._response_eof)

@@ -1,0 +1,152 @@
+import asyncio
+import gzip
+import tracemalloc
+from zlib import crc32
+
+import aiohttp
+import pytest
+from aiohttp import ClientTimeout, web
+
+from fetchcache import Session, SessionClosedError
+from tests.helpers import until
+from tests.origin import outcome, text
+
+MEBIBYTE = bytes(range(256)) * 4096
+pytestmark = pytest.mark.usefixtures("session")
+
+
+async def checksum(response):
+    size = crc = 0
+    async for piece in response.content.iter_any():
+        size, crc = size + len(piece), crc32(piece, crc)
+    return size, crc
+
+
+async def test_first_bytes_reach_every_caller_as_they_arrive(origin, client):
+    rest = asyncio.Event()
+    origin.stream(b"first", rest, b"last")
+    early = await origin.together(client.get(origin()), client.get(origin()))
+    assert [await response.content.readexactly(5) for response in early] == [b"first"] * 2
+    late = await client.get(origin())
+    assert await late.content.readexactly(5) == b"first"
+    early[0].close()
+    rest.set()
+    assert [await early[1].content.read(), await late.content.read()] == [b"last"] * 2
+    assert (await text(client, origin()), origin.count()) == ("firstlast", 1)
+
+
+async def test_event_streams_are_never_shared(origin, client):
+    origin.stream(b"data: 1\n", asyncio.Event(), Content_Type="text/event-stream")
+    for response in await origin.together(client.get(origin()), client.get(origin())):
+        async with response:
+            assert await response.content.readline() == b"data: 1\n"
+    assert origin.count() == 2
+
+
+@pytest.mark.parametrize("length", [{}, {"Content_Length": str(2**30)}])
+async def test_a_gibibyte_streams_in_bounded_memory(origin, client, length):
+    origin.stream(*[MEBIBYTE] * 1024, **length)
+    tracemalloc.start()
+    async with client.get(origin()) as response:
+        size, _ = await checksum(response)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert size == 2**30
+    assert peak < 64 * 2**20
+
+
+async def test_readers_of_an_oversized_body_do_not_hold_each_other_up(origin, connect):
+    client = connect(max_body=2**21)
+    origin.stream(*[MEBIBYTE] * 40)
+    responses = await origin.together(*(client.get(origin()) for _ in range(3)))
+    expected = (40 * 2**20, crc32(MEBIBYTE * 40))
+    assert await asyncio.gather(*map(checksum, responses[1:])) == [expected] * 2
+    assert origin.count() == 1
+    assert await checksum(responses[0]) == expected  # left behind, so it asked again
+    assert origin.count() == 2
+
+
+async def test_a_body_that_changed_is_never_spliced(origin, connect):
+    client = connect(max_body=2**21)
+    origin.stream(*[MEBIBYTE] * 40)
+    fast, slow = await origin.together(client.get(origin()), client.get(origin()))
+    await checksum(fast)
+    del origin.handlers["/"]
+    origin.stream(b"changed", *[MEBIBYTE] * 40)
+    with pytest.raises(aiohttp.ClientPayloadError, match="changed"):
+        await checksum(slow)
+
+
+@pytest.mark.parametrize(("size", "requests"), [(1000, 1), (1001, 3)])
+@pytest.mark.parametrize("framing", ["length", "chunked", "gzip"])
+async def test_max_body_counts_decoded_bytes(origin, connect, size, requests, framing):
+    client, body = connect(max_body=1000), b"x" * size
+    if framing == "chunked":
+        origin.stream(body[:10], body[10:])
+    elif framing == "gzip":
+        origin.reply(body=gzip.compress(body), Content_Encoding="gzip")
+    else:
+        origin.reply(body=body)
+    assert [await text(client, origin()) for _ in range(3)] == [body.decode()] * 3
+    assert origin.count() == requests
+
+
+@pytest.mark.parametrize("length", [{}, {"Content_Length": "100"}])
+async def test_a_truncated_body_is_an_error_and_is_not_stored(origin, client, length):
+    origin.stream(b"half", None, **length)
+    errors = await origin.together(text(client, origin()), text(client, origin()))
+    assert [type(error) for error in errors] == [aiohttp.ClientPayloadError] * 2
+    del origin.handlers["/"]
+    assert await text(client, origin()) == "2"
+
+
+@pytest.mark.parametrize("how", ["timeout", "close"])
+async def test_the_first_callers_end_in_mid_body_fails_nobody_else(origin, connect, how):
+    leader, other, rest = connect(), connect(), asyncio.Event()
+    origin.stream(b"first", rest, b"last")
+    timeout = ClientTimeout(total=0.2 if how == "timeout" else None)
+    first, second = await origin.together(
+        leader.get(origin(), timeout=timeout), other.get(origin())
+    )
+    assert await second.content.readexactly(5) == b"first"
+    if how == "close":
+        await leader.close()
+    with pytest.raises(TimeoutError if how == "timeout" else aiohttp.ClientError):
+        await first.read()
+    rest.set()
+    assert await second.content.read() == b"last"
+    assert await outcome(other, origin()) == "hit"
+
+
+async def test_a_stalled_body_takes_no_newcomers(origin, client, now):
+    origin.stream(b"first", asyncio.Event())
+    async with client.get(origin()):
+        del origin.handlers["/"]
+        now.advance(301)
+        assert await text(client, origin()) == "2"
+
+
+async def test_an_endless_body_stops_when_its_readers_leave(origin, connect):
+    client, sent = connect(max_body=2**21), []
+
+    @origin.route()
+    async def endless(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        while True:
+            await response.write(MEBIBYTE)
+            sent.append(1)
+
+    async with client.get(origin()) as response:
+        await response.content.readexactly(3 * 2**20)
+        await asyncio.sleep(0.1)
+        assert len(sent) < 40
+    await until(lambda: not client.connector._acquired)
+
+
+async def test_closing_the_session_fails_a_reader_clearly(origin, client):
+    origin.stream(b"first", asyncio.Event())
+    async with Session():
+        response = await client.get(origin())
+    with pytest.raises(SessionClosedError):
+        await response.read()
