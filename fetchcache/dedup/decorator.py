@@ -67,6 +67,30 @@ class _Decorator(Protocol[R_co]):
     ) -> DedupedFunction[P, R | R_co]: ...
 
 
+@overload
+def deduped(
+    tool: str,
+    *,
+    key: Callable[..., object] | None = None,
+    window: clock.Duration | None = None,
+    verify: bool = False,
+    max_stubs: int = 5,
+    stub: None = None,
+    tokens: Tokenizer | None = None,
+    force_param: str = "force",
+) -> _Decorator[Stub]: ...
+@overload
+def deduped(
+    tool: str,
+    *,
+    key: Callable[..., object] | None = None,
+    window: clock.Duration | None = None,
+    verify: bool = False,
+    max_stubs: int = 5,
+    stub: Callable[[Stub], S],
+    tokens: Tokenizer | None = None,
+    force_param: str = "force",
+) -> _Decorator[S]: ...
 def deduped(
     tool: str,
     *,
@@ -77,7 +101,7 @@ def deduped(
     stub: Callable[[Stub], S] | None = None,
     tokens: Tokenizer | None = None,
     force_param: str = "force",
-) -> _Decorator[S | Stub]:
+) -> _Decorator[Any]:
     """Answer a repeat of a call, within `window`, with a `Stub` in place of its output.
 
     The function gains a keyword, `force=False`, that gets the output again. With `verify` the

@@ -1,0 +1,3 @@
+from fetchcache.cli import main
+
+main()

@@ -1,0 +1,113 @@
+"""`fetchcache get`: its options. The work is in `batch`."""
+
+import asyncio
+import math
+import re
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from fetchcache.addresses import DOI_RESOLVER, web_url
+from fetchcache.session import Session
+
+_HEADER = re.compile(r"([A-Za-z0-9!#$%&'*+.^_`|~-]+):[ \t]*([^\x00-\x08\x0a-\x1f\x7f]*)")
+_SECONDS = click.FloatRange(0, math.inf, min_open=True, max_open=True)
+
+
+def _headers(context: Any, option: Any, lines: tuple[str, ...]) -> list[tuple[str, str]]:
+    found = [_HEADER.fullmatch(line.strip()) for line in lines]
+    if not all(found):  # the line isn't echoed: it may be a credential
+        raise click.BadParameter("write each header on one line, as 'Name: value'")
+    return [(header[1], header[2]) for header in found if header]
+
+
+@click.command("get")
+@click.argument("inputs", metavar="[URL|DOI]...", nargs=-1)
+@click.option(
+    "-i",
+    "--input",
+    "listing",
+    type=click.File("rb"),
+    help="A file with one URL or DOI on each line, or - for stdin. Blank lines and # comments"
+    " are skipped.",
+)
+@click.option("--text", is_flag=True, help="Add the extracted document (the documents extra).")
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Save each body in this folder.",
+)
+@click.option(
+    "--concurrency", type=click.IntRange(1, 1000), default=16, show_default=True, help="In all."
+)
+@click.option(
+    "--per-host", type=click.IntRange(1), default=4, show_default=True, help="At any one host."
+)
+@click.option(
+    "--timeout", type=_SECONDS, default=30, show_default=True, help="Seconds for each input."
+)
+@click.option(
+    "-H",
+    "--header",
+    "headers",
+    metavar="'NAME: VALUE'",
+    multiple=True,
+    callback=_headers,
+    help="Sent to each input's host. One that may be a credential doesn't follow a redirect to"
+    " another.",
+)
+@click.option(
+    "--resolver", metavar="URL", default=DOI_RESOLVER, show_default=True, help="For DOIs."
+)
+@click.option(
+    "--store",
+    metavar="URL",
+    envvar="FETCHCACHE_STORE",
+    show_envvar=True,
+    help="sqlite:///file.db or redis://host. With --session and --ttl, a second run resumes.",
+)
+@click.option(
+    "--session",
+    metavar="ID",
+    envvar="FETCHCACHE_SESSION_ID",
+    show_envvar=True,
+    help="Runs with the same id share the store's entries.",
+)
+@click.option("--ttl", type=_SECONDS, help="Seconds that a response stays good.")
+def command(
+    inputs: tuple[str, ...],
+    listing: IO[bytes] | None,
+    store: str | None,
+    session: str | None,
+    ttl: float | None,
+    **options: Any,
+) -> None:
+    """Fetch URLs and DOIs, each one once.
+
+    Prints one JSON line for each input, in input order: the final URL, status, cache outcome
+    and size, or the error. The exit code is 1 if any input failed or had an error status.
+
+    \b
+    Examples:
+      fetchcache get https://example.com/ doi:10.5555/kelp --text
+      fetchcache get -i urls.txt -o pages/ \\
+          --store sqlite:///crawl.db --session crawl-7 --ttl 86400
+    """
+    if not inputs and listing is None:
+        raise click.UsageError("give URLs or DOIs, or a list of them with -i FILE (- for stdin)")
+    if store and not (session and ttl):
+        raise click.UsageError("--store needs --session ID and --ttl SECONDS")
+    try:
+        web_url(options["resolver"], "an http(s) URL, as --resolver must be")
+        opened = Session(session or None, store=store or None, ttl=ttl)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+
+    from fetchcache.cli.batch import run_batch
+    from fetchcache.cli.fetcher import Options
+
+    failures = asyncio.run(run_batch(inputs, listing, opened, Options(**options)))
+    raise SystemExit(int(failures > 0))

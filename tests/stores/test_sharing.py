@@ -1,0 +1,203 @@
+"""Several sessions with one id stand in for workers here; test_workers has real processes."""
+
+import asyncio
+import math
+import os
+from contextlib import AsyncExitStack
+
+import aiohttp
+import pytest
+
+from fetchcache import Session, UnstorableError, cached_artifact
+from tests.helpers import Gated, check_invariants, counting, until
+from tests.origin import outcome, text
+
+
+@pytest.fixture
+async def worker(store, job, loop_errors):
+    async with AsyncExitStack() as stack:
+
+        def worker(id=job, **options):
+            session = Session(id, store=store, **{"ttl": 100} | options)
+            stack.push_async_callback(session.aclose)
+            stack.callback(lambda: None if session.stats.store_errors == 0 else pytest.fail())
+            return session
+
+        yield worker
+
+
+def start(session, call):
+    with session.use():
+        return asyncio.create_task(call)
+
+
+async def test_entries_are_shared_by_id(worker, job):
+    fetch = counting(namespace="n", claims=len)
+    first, second = worker(), worker()
+    assert [await start(session, fetch("abc")) for session in (first, second)] == ["abc"] * 2
+    assert (len(fetch.calls), second.stats.hits, second.stats.claims) == (1, 1, 0)
+    assert (await worker().get("abc", namespace="n")).claims == 3
+    await start(worker(job + "x"), fetch("abc"))
+    assert len(fetch.calls) == 2
+    check_invariants(second, idle=True)
+
+
+async def test_a_waiter_gets_the_holders_value(worker):
+    gated = Gated(namespace="n")
+    callers = [start(worker(), gated.fetch("a")) for _ in range(4)]
+    await until(lambda: gated.calls)
+    await asyncio.sleep(0.1)
+    await gated.finish("value")
+    assert (await asyncio.gather(*callers), len(gated.calls)) == (["value"] * 4, 1)
+
+
+@pytest.mark.parametrize(("how", "then"), [("fail", 4), ("cancel", 2)])
+async def test_after_a_failure_all_go_at_once_but_after_a_cancel_one_does(worker, how, then):
+    gated, others = Gated(namespace="n"), [worker() for _ in range(3)]
+    holder = start(worker(), gated.fetch("a"))
+    await until(lambda: gated.calls)
+    waiters = [start(session, gated.fetch("a")) for session in others]
+    await until(lambda: all(link.wakers for it in others for link in it._cache._links.values()))
+    await asyncio.sleep(0.1)
+    await gated.finish(OSError()) if how == "fail" else holder.cancel()
+    await until(lambda: len(gated.calls) == then)
+    for call in gated.calls[1:]:
+        call.set_result("value")
+    assert await asyncio.gather(*waiters) == ["value"] * 3
+    assert await start(worker(), gated.fetch("a")) == "value"
+    assert len(gated.calls) == then
+    await asyncio.gather(holder, return_exceptions=True)
+
+
+async def test_invalidation_voids_a_fill_in_flight(worker):
+    gated, holder = Gated(namespace="n"), worker()
+    caller = start(holder, gated.fetch("a"))
+    await until(lambda: gated.calls)
+    await start(worker(), gated.fetch.invalidate("a"))
+    await gated.finish("old")
+    assert await caller == "old"
+    assert [await it.get("a", namespace="n") for it in (holder, worker())] == [None, None]
+
+
+@pytest.mark.parametrize("how", ["invalidate", "refresh", "put", "clear"])
+async def test_changes_reach_other_workers_memory(worker, now, how):
+    state = ["old"]
+    fetch = counting(lambda name: state[0], namespace="n")
+    reader, writer = worker(), worker()
+    await start(reader, fetch("a"))
+    state[0] = "new"
+    change = {
+        "invalidate": lambda: fetch.invalidate("a"),
+        "refresh": lambda: fetch.refresh("a"),
+        "put": lambda: writer.put("a", "new", namespace="n"),
+        "clear": writer.clear,
+    }[how]
+    await start(writer, change())
+    now.advance(2.1)
+    assert (await start(reader, fetch("a")), len(fetch.calls)) == ("new", 1 if how == "put" else 2)
+
+
+async def test_a_copy_in_memory_ends_with_the_stored_entry(worker):
+    fetch, reader = counting(namespace="n"), worker(ttl=1000)
+    await start(worker(ttl=0.5), fetch("a"))
+    await start(reader, fetch("a"))
+    assert len(fetch.calls) == 1
+    await asyncio.sleep(0.55)
+    await start(reader, fetch("a"))
+    await asyncio.sleep(0.02)
+    await start(worker(ttl=0.01), fetch("a"))  # and a shorter ttl counts at once
+    assert len(fetch.calls) == 3
+
+
+async def test_stale_values_come_from_the_store(worker):
+    outcomes = ["old", OSError(), "new"]
+
+    def result(name):
+        if isinstance(next := outcomes.pop(0), Exception):
+            raise next
+        return next
+
+    lenient = counting(result, namespace="n", ttl=0.05, stale_if_error=50)
+    eager = counting(result, namespace="n", stale_while_revalidate=50)
+    await start(worker(), lenient("a"))
+    await asyncio.sleep(0.06)
+    assert await start(worker(), lenient("a")) == "old"
+    session = worker()
+    assert await start(session, eager("a")) == "old"
+    await until(lambda: not session._cache.flights.here().running)
+    assert await start(worker(), eager("a")) == "new"
+
+
+async def test_a_value_that_no_longer_fits_is_a_miss(worker):
+    @cached_artifact(key=str, namespace="n")
+    async def fetch(name) -> list[int]:
+        return [1]
+
+    await worker().put("a", ["text"], namespace="n")
+    assert await start(worker(), fetch("a")) == [1]
+    assert (await worker().get("a", namespace="n")).value == [1]
+
+
+async def test_what_cannot_be_stored_is_a_clear_error(worker):
+    session = worker()
+    with pytest.raises(UnstorableError, match="namespace="):
+        await start(session, counting()("a"))
+    with pytest.raises(UnstorableError, match="round-trip"):
+        await start(session, counting(lambda name: object(), namespace="n")("a"))
+    with pytest.raises(UnstorableError):
+        await session.put("a", math)
+    assert session.stats.entries == 0
+
+
+def test_a_long_lived_session_spans_loops(store, job):
+    session, fetch = Session(job, store=store, ttl=100, max_bytes=0), counting(namespace="n")
+    files = len(os.listdir("/dev/fd"))
+    with session.use():
+        assert [asyncio.run(fetch("a")) for _ in range(3)] == ["a"] * 3
+    assert (fetch.calls, session.stats.store_errors) == (["a"], 0)
+    assert len(os.listdir("/dev/fd")) <= files
+
+
+async def test_responses_go_through_the_store(worker, connect, origin, now):
+    origin.stream(b"one", b"two", X_Odd="é")
+    one, two = connect(session=worker()), connect(session=worker())
+    assert await origin.together(text(one, origin()), text(two, origin())) == ["onetwo"] * 2
+    async with connect(session=worker()).get(origin("/?utm_id=1")) as response:
+        assert response.headers["Cache-Status"] == "fetchcache; hit"
+        assert (response.headers["X-Odd"], await response.text()) == ("é", "onetwo")
+    private = {"headers": {"Authorization": "ann"}}
+    await text(two, origin(), **private)
+    await text(one, origin(), "PUT")
+    now.advance(2.1)
+    assert [await outcome(two, origin(), **it) for it in ({}, private)] == [
+        "fwd=uri-miss; stored"
+    ] * 2
+
+
+async def test_another_worker_revalidates(worker, connect, origin):
+    origin.reply(body=b"page", ETag='"v"')
+    await text(connect(session=worker(ttl=0.05)), origin())
+    await asyncio.sleep(0.06)
+    origin.reply(status=304, body=b"")
+    assert await text(connect(session=worker()), origin()) == "page"
+    assert origin.requests[-1].headers["If-None-Match"] == '"v"'
+    assert await outcome(connect(session=worker()), origin()) == "hit"
+
+
+async def test_no_secret_is_written(sqlite_url, connect, origin, tmp_path):
+    origin.reply("/private", body=b"SECRET", Cache_Control="private")
+    origin.reply("/mine", body=b"SECRET")
+    origin.reply("/public-path", body=b"PUBLIC", Set_Cookie="id=SECRET")
+    async with Session("SECRET", store=sqlite_url, ttl=100):
+        client = connect(aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()))
+        for name in ("Authorization", "Cookie", "X-Api-Key"):
+            await text(client, origin("/mine"), headers={name: "k=SECRET"})
+            assert await outcome(client, origin("/mine"), headers={name: "k=SECRET"}) == "hit"
+        for path in ("/private", "/mine?token=SECRET", "/public-path"):
+            await text(client, origin(path))
+    written = b"".join(file.read_bytes() for file in tmp_path.glob("store.db*"))
+    assert [word in written for word in (b"PUBLIC", b"SECRET", b"public-path")] == [
+        True,
+        False,
+        False,
+    ]

@@ -1,0 +1,76 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+from fetchcache import Session, deduped
+from fetchcache.otel import metrics_hook
+from tests.helpers import ROOT, counting, python
+
+# From the bottom up. A module may import from its own package and from those before it.
+LAYERS = """
+    errors clock options keys events values addresses memory flight retry stores ledger journal
+    cache shared route session wrapping artifact dedup http documents otel cli __main__ __init__
+"""
+
+
+def test_imports_point_down():
+    layers = LAYERS.split()
+    for path in (ROOT / "fetchcache").rglob("*.py"):
+        own = layers.index(path.relative_to(ROOT / "fetchcache").parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("fetchcache"):
+                for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    assert layers.index(name) <= own, f"{path} imports {name}"
+
+
+def test_importing_loads_no_heavy_library():
+    loaded = python("-c", "import sys, fetchcache; print(*sys.modules)").split()
+    assert not {"aiohttp", "tenacity", "redis", "trafilatura", "msgspec", "yarl"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("missing", "code", "extra"),
+    [
+        ("trafilatura", "import fetchcache.documents", "documents"),
+        ("opentelemetry", "import fetchcache.otel", "otel"),
+        ("msgspec", "fetchcache.Session('s', ttl=1, store='sqlite:///x.db')", "sqlite"),
+        ("redis", "fetchcache.Session('s', ttl=1, store='redis://127.0.0.1')", "redis"),
+    ],
+)
+def test_a_missing_extra_gives_the_install_command(missing, code, extra):
+    script = f"import sys, fetchcache; sys.modules[{missing!r}] = None; {code}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert f"pip install 'fetchcache[{extra}]'" in done.stderr
+
+
+def test_the_typing_sample():
+    command = ("-m", "mypy", "--strict", "--follow-imports=silent", "tests/typing_sample.py")
+    assert "Success" in python(*command, cwd=ROOT)
+
+
+async def test_opentelemetry_metrics():
+    reader = InMemoryMetricReader()
+    fetch = counting(lambda name: "x" * 400 if name else 1 / 0, namespace="pages")
+    read = deduped("read")(fetch)
+    async with Session(on_event=metrics_hook(MeterProvider([reader]))) as session:
+        await fetch("a"), await read("a"), await read("a")
+        with pytest.raises(ZeroDivisionError):
+            await fetch("")
+    points = {
+        (metric.name, *point.attributes.values()): point.value
+        for metric in reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+        for point in metric.data.data_points
+    }
+    assert points.pop(("fetchcache.hit.duration", "pages")) > 0
+    assert points == {
+        ("fetchcache.events", "miss", "pages"): 2,
+        ("fetchcache.events", "hit", "pages"): 1,
+        ("fetchcache.events", "stub", "read"): 1,
+        ("fetchcache.events", "error", "pages", "ZeroDivisionError"): 1,
+        ("fetchcache.hit.size", "pages"): 400,
+        ("fetchcache.stub.tokens", "read"): session.stats.tokens_saved,
+    }
