@@ -11,7 +11,6 @@ from fetchcache import clock, options, wrapping
 from fetchcache.events import log
 from fetchcache.keys.memo import MEMOS
 from fetchcache.keys.plain import Key, canonical
-from fetchcache.memory import NO_SLOTS
 from fetchcache.retry import checked_policy
 from fetchcache.route import OwnNamespace, Route
 from fetchcache.session import Entry, current_session, entry_of, open_session
@@ -32,7 +31,10 @@ _CALL = """
         return await _fc_no_session({args}, {kwargs})
     {find_key}
     _fc_cache = _fc_session._cache
-    _fc_slot = _fc_cache.tables.get(_fc_namespace, _fc_no_slots).get(_fc_key)
+    try:
+        _fc_slot = _fc_cache.tables[_fc_namespace].get(_fc_key)
+    except _fc_unknown:
+        _fc_slot = None
     if _fc_slot is not None and (
         _fc_slot.expires is None
         or _fc_slot.expires > _fc_clock.monotonic() < _fc_cache.trusted_until
@@ -53,9 +55,12 @@ _ANY_KEY = """_fc_key = _fc_key_of({arguments})
         if _fc_key is None:
             return await _fc_route.run_uncached({args}, {kwargs})
         _fc_key = _fc_canonical(_fc_key)"""
-_MEMOIZED_KEY = """_fc_key = (
-        {arguments}.__class__ is _fc_str and _fc_memo.get({arguments})
-    ) or _fc_key_of({arguments})"""
+_MEMOIZED_KEY = """try:
+        _fc_key = _fc_memo[{arguments}]
+    except _fc_unknown:
+        _fc_key = None
+    if _fc_key is None:
+        _fc_key = _fc_key_of({arguments})"""
 _CONTROL = """
     return await _fc_action(_fc_key_of({arguments}), ({args}, {kwargs}))
 """
@@ -173,9 +178,9 @@ class _Artifact:
             "memo": memo,
             "namespace": self._namespace,
             "no_session": self._no_session,
-            "no_slots": NO_SLOTS,
             "route": self._route,
             "str": str,
+            "unknown": (KeyError, TypeError),
         }
         body = _CALL.format(find_key=find_key.format(**parts), **parts)
         wrapper = update_wrapper(wrapping.build(signature, body, scope), self._route.function)
@@ -225,6 +230,8 @@ class _Method(partial[Any]):
 
 
 class _Bound(partial[Any]):
+    __slots__ = ()
+
     def __getattr__(self, name: str) -> Any:
         if name in ("refresh", "invalidate", "entry"):
             return partial(getattr(self.func, name), *self.args)

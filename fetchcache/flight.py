@@ -7,9 +7,8 @@ can't both start it. Each event loop has its own table; another thread only ever
 from __future__ import annotations
 
 import asyncio
-import types
 from asyncio import Future, Task, get_running_loop
-from collections.abc import Awaitable, Callable, Generator, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
@@ -89,9 +88,13 @@ class Flight:
         return found
 
 
-@types.coroutine
-def _pause() -> Generator[None, None, None]:
-    yield
+class _Pause:
+    """Suspends a coroutine once, at a third of a generator's cost."""
+
+    __await__: Any = (None,).__iter__
+
+
+_PAUSE = _Pause()
 
 
 class FlightTable:
@@ -130,12 +133,12 @@ class FlightTable:
         # Step into its `try`: a task that is cancelled before its first step would otherwise
         # skip the clean-up, and a done-callback would cost every miss a turn of the loop.
         run.send(None)
-        flight.task = Task(run, loop=self.loop)
+        flight.task = Task(run, loop=self.loop, name="fetchcache flight")
         return flight
 
     async def _run(self, flight: Flight, work: Callable[[Flight], Awaitable[Any]]) -> None:
         try:
-            await _pause()
+            await _PAUSE
             current_flight.set(flight)
             flight.announce(await work(flight))
         except (asyncio.CancelledError, KeyboardInterrupt, SystemExit):
@@ -179,14 +182,8 @@ class Flights:
             table = self.tables[loop] = FlightTable(loop)
         return table
 
-    def encloses_caller(self) -> bool:
-        """Whether the calling code runs inside one of these flights."""
-        flight = current_flight.get()
-        return (
-            flight is not None
-            and flight.task is not None
-            and self.tables.get(flight.table.loop) is flight.table
-        )
+    def runs(self, flight: Flight) -> bool:
+        return flight.task is not None and self.tables.get(flight.table.loop) is flight.table
 
     def void(self, namespace: Hashable, key: Key | None = None) -> None:
         """Void the flight of one key, or those of a whole namespace."""

@@ -2,6 +2,7 @@
 
 import os
 from functools import cached_property
+from typing import Any
 
 DEFAULT_WINDOW = 180.0
 # Calls in one generation; two are kept. No agent's context holds this many outputs, and a call
@@ -12,7 +13,7 @@ GENERATION = 16_384
 class Call:
     """The original of a call. Times are Unix time; `output` is a hash, or empty."""
 
-    __slots__ = ("first", "last", "number", "output", "stubs", "tokens")
+    __slots__ = ("first", "last", "number", "output", "shown", "stubs", "tokens")
 
     def __init__(
         self, number: int, tokens: int, output: str, first: float, last: float, stubs: int
@@ -23,6 +24,7 @@ class Call:
         self.first = first  # when the output was handed out
         self.last = last  # when it was last asked for
         self.stubs = stubs  # in a row since then
+        self.shown: Any = None  # its latest stub
 
 
 def window_from_environment() -> float:

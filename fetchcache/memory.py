@@ -26,7 +26,7 @@ _UNUSED = 3
 _USED = 4
 _GONE = 5
 
-NO_SLOTS: dict[Key, "Slot"] = {}
+_NO_SLOTS: dict[Key, "Slot"] = {}
 
 
 class Slot:
@@ -88,7 +88,7 @@ class Memory:
         self._counting: list[Slot] = []  # the slots whose `hits` isn't 0
 
     def get(self, namespace: Hashable, key: Key) -> Slot | None:
-        return self.tables.get(namespace, NO_SLOTS).get(key)
+        return self.tables.get(namespace, _NO_SLOTS).get(key)
 
     def hit(self, slot: Slot) -> None:
         """Count a hit. Once `slot.hits` is above 0, adding 1 to it is all that a hit takes."""
@@ -137,7 +137,7 @@ class Memory:
 
     def remove(self, namespace: Hashable, key: Key | None = None) -> None:
         """Remove one key, or a whole namespace."""
-        table = self.tables.get(namespace, NO_SLOTS)
+        table = self.tables.get(namespace, _NO_SLOTS)
         for slot in list(table.values()) if key is None else [table.get(key)]:
             if slot is not None:
                 self._gone_bytes += self._unlist(slot)
@@ -170,7 +170,7 @@ class Memory:
         slot.state = _GONE
         if slot.hits:
             self.collect_hits()
-        table = self.tables.get(slot.namespace, NO_SLOTS)
+        table = self.tables.get(slot.namespace, _NO_SLOTS)
         if table.get(slot.key) is slot:
             table.pop(slot.key, None)
             if not table:

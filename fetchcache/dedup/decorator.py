@@ -30,14 +30,18 @@ S = TypeVar("S")
 
 _CALL = """
     _fc_session = _fc_recording_session()
-    if _fc_session is None or not _fc_tool.window_in(_fc_session):
+    if _fc_session is None or not (_fc_window := _fc_tool.window_in(_fc_session)):
         return await _fc_function(*{args}, **{kwargs})
     _fc_values = {values}
     if {skip}:
         return await _fc_function(*{args}, **{kwargs})
-    _fc_key = _fc_self.key(_fc_values{instance})
+    try:
+        _fc_key = _fc_call_key(_fc_tool.name, _fc_names, {instance}_fc_values)
+    except _fc_TypeError as _fc_error:
+        raise _fc_self.needs_key(_fc_error) from None
     if not ({force} or _fc_self.verify):
-        if (_fc_stub := _fc_self.repeat(_fc_session, _fc_key)) is not None:
+        _fc_call = _fc_tool.original(_fc_session, _fc_key, _fc_window)
+        if _fc_stub := _fc_call and _fc_tool.record_stub(_fc_session, _fc_key, _fc_call):
             return _fc_stub if _fc_self.present is None else _fc_self.present(_fc_stub)
     return await _fc_self.run(_fc_session, _fc_key, {args}, {kwargs}, {force})
 """
@@ -122,9 +126,7 @@ def deduped(
                 f"{tool} has a parameter of its own named {force_param!r}: give @deduped"
                 " another name for its keyword with force_param="
             )
-        names = "key" if key else ",".join(signature.parameters)
-        runner = _Runner(rules, function, names, verify, stub)
-        return _wrapper(runner, signature, key, force_param)
+        return _wrapper(_Runner(rules, function, verify, stub), signature, key, force_param)
 
     return decorate
 
@@ -136,9 +138,9 @@ def _wrapper(
     names = list(signature.parameters)
     instance = ""
     if names and (names[0] in ("self", "cls") and wrapping.is_method(function)):
-        instance = f", {names.pop(0)}"
+        instance = f"(_fc_identity({names.pop(0)}),) + "
     elif hasattr(function, "__self__"):
-        instance = ", _fc_function.__self__"
+        instance = "(_fc_identity(_fc_function.__self__),) + "
     values = f"_fc_key_of({wrapping.key_arguments(key, signature)})" if key else ", ".join(names)
     args, kwargs = wrapping.packed(signature)
     body = _CALL.format(
@@ -153,7 +155,11 @@ def _wrapper(
     parameters = sorted([*signature.parameters.values(), keyword], key=lambda p: p.kind)
     signature = signature.replace(parameters=parameters)
     scope = {
+        "TypeError": TypeError,
+        "call_key": call_key,
         "function": function,
+        "identity": identity,
+        "names": "key" if key else ",".join(names),
         "key_of": key,
         "recording_session": recording_session,
         "self": runner,
@@ -201,7 +207,6 @@ class _Runner:
         self,
         tool: Tool,
         function: Any,
-        names: str,
         verify: bool,
         present: Callable[[Stub], Any] | None,
     ) -> None:
@@ -209,21 +214,15 @@ class _Runner:
         self.function = function
         self.verify = verify
         self.present = present
-        self._names = names
 
-    def key(self, values: tuple[Any, ...], instance: object = None) -> str:
-        if instance is not None:
-            values = (identity(instance), *values)
-        try:
-            return call_key(self.tool.name, self._names, values)
-        except TypeError as error:
-            raise TypeError(
-                f"can't tell repeats of {self.tool.name}: {error}. Pass key= to @deduped, to say"
-                " which arguments identify a call."
-            ) from None
+    def needs_key(self, error: TypeError) -> TypeError:
+        return TypeError(
+            f"can't tell repeats of {self.tool.name}: {error}. Pass key= to @deduped, to say"
+            " which arguments identify a call."
+        )
 
-    def repeat(self, session: Session, key: str, output: str | None = None) -> Stub | None:
-        original = self.tool.original(session, key, output)
+    def _unchanged(self, session: Session, key: str, output: str) -> Stub | None:
+        original = self.tool.original(session, key, self.tool.window_in(session), output)
         return None if original is None else self.tool.record_stub(session, key, original)
 
     async def run(
@@ -249,7 +248,7 @@ class _Runner:
         else:
             output.taken = flight.void = True
             digest = output_hash(output.value) if self.verify else ""
-            stub = self.repeat(session, key, digest) if self.verify and not force else None
+            stub = self._unchanged(session, key, digest) if self.verify and not force else None
             if stub is None:
                 cost = count_tokens(output.value, self.tool.tokenizer)
                 output.call = self.tool.record_full(session, key, cost, digest)

@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any
 
 from fetchcache import clock, options
-from fetchcache.dedup.stub import DEFAULT_HINT, Stub, make_stub
+from fetchcache.dedup.stub import DEFAULT_HINT, Stub
 from fetchcache.dedup.tokens import Tokenizer, count_tokens
+from fetchcache.flight import current_flight
 from fetchcache.keys.call import call_key, value_form
 from fetchcache.ledger import Call
 from fetchcache.session import Session, open_session
@@ -21,7 +22,8 @@ def recording_session() -> Session | None:
         settings = os.environ.get("FETCHCACHE_STATE_DIR"), os.environ.get("FETCHCACHE_DEDUP_WINDOW")
         session = _session_from_environment(name, settings)
     # Inside a fetcher or another tool, output goes to that code, and the agent never sees it.
-    return None if session is None or session._cache.flights.encloses_caller() else session
+    inside = current_flight.get()
+    return None if inside and session and session._cache.flights.runs(inside) else session
 
 
 @lru_cache(maxsize=8)
@@ -51,7 +53,9 @@ class Tool:
     def window_in(self, session: Session) -> float:
         return session._ledger.window if self.window is None else self.window
 
-    def original(self, session: Session, key: str, output: str | None = None) -> Call | None:
+    def original(
+        self, session: Session, key: str, window: float, output: str | None = None
+    ) -> Call | None:
         """The call that this one repeats. With `output`, only if that hash is the same too."""
         call = session._ledger.find(key)
         if call is None or call.stubs >= self.max_stubs:
@@ -59,11 +63,17 @@ class Tool:
         if output is not None and not (output and output == call.output):
             return None
         # Below 0, the clock has jumped back and the age is unknown.
-        return call if 0 <= clock.wall() - call.last < self.window_in(session) else None
+        return call if 0 <= clock.wall() - call.last < window else None
 
-    def stub_for(self, call: Call, now: float) -> Stub:
+    def stub_for(self, call: Call, now: float) -> tuple[Stub, int]:
+        """The stub and the tokens that it saves. Repeats within one second share them."""
         age = int(now - call.first) if now > call.first else 0
-        return make_stub(self.name, call.number, age, call.tokens, self.hint)
+        shown: tuple[Tool, Stub, int] | None = call.shown
+        if shown is None or shown[0] is not self or shown[1].age != age:
+            stub = Stub(self.name, call.number, age, call.tokens, self.hint)
+            saved = max(0, call.tokens - count_tokens(stub, self.tokenizer))
+            shown = call.shown = self, stub, saved
+        return shown[1:]
 
     def record_full(self, session: Session, key: str, tokens: int, output: str = "") -> Call | None:
         now = clock.wall()
@@ -72,12 +82,11 @@ class Tool:
 
     def record_stub(self, session: Session, key: str, of: Call, counts: bool = True) -> Stub | None:
         """The stub, or None if it couldn't be recorded: the limit on stubs would never come."""
-        now = clock.wall()
-        slid = Call(of.number, of.tokens, of.output, of.first, now, of.stubs + counts)
-        if not session._ledger.add(key, slid):
+        of.last = clock.wall()
+        of.stubs += counts
+        if not session._ledger.add(key, of):
             return None
-        stub = self.stub_for(of, now)
-        saved = max(0, of.tokens - count_tokens(stub, self.tokenizer))
+        stub, saved = self.stub_for(of, of.last)
         meter = session._cache.meter
         meter.stubs += 1
         meter.tokens_saved += saved
@@ -109,8 +118,10 @@ class Guard:
         self._tool, self._key, self._output = tool, key, output
         self._original = None
         if self._session is not None and not force:
-            self._original = tool.original(self._session, key, output)
-        self.hit = tool.stub_for(self._original, clock.wall()) if self._original else None
+            self._original = tool.original(
+                self._session, key, tool.window_in(self._session), output
+            )
+        self.hit = tool.stub_for(self._original, clock.wall())[0] if self._original else None
 
     @classmethod
     def begin(

@@ -1,7 +1,6 @@
 """The one line that stands in for output that the caller already has."""
 
 import json
-from functools import lru_cache
 from typing import Literal, NoReturn, Self
 
 from fetchcache.values import Pointer
@@ -39,10 +38,6 @@ class Stub(Pointer):
                 {"dedup": True, "dup_of_call": self.call, "age": age, "hint": self.hint}
             )
         raise ValueError(f"format must be 'text' or 'json', not {format!r}")
-
-
-# Stubs are frozen, so repeats within one second share one.
-make_stub = lru_cache(maxsize=256)(Stub)
 
 
 def _readable(seconds: int) -> str:

@@ -55,6 +55,7 @@ class Config:
         self.keep = keep
         self.stale_if_error = clock.grace("stale_if_error", stale_if_error)
         self.stale_while_revalidate = clock.grace("stale_while_revalidate", stale_while_revalidate)
+        self.variants: dict[object, Any] = {}  # see identity.variant
         # In every key: what a lax middleware stored must not answer a strict one.
         self.fingerprint = repr([
             freshness, sorted(named), sorted(self.ignored_cookies),

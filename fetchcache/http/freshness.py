@@ -32,6 +32,13 @@ def directives(headers: Headers) -> Directives:
     return _parsed(",".join(headers.getall("Cache-Control", ())))
 
 
+def request_directives(headers: Headers) -> Directives:
+    """Section 5.4: `Pragma` counts only where `Cache-Control` is absent."""
+    if "Cache-Control" in headers:
+        return directives(headers)
+    return _parsed("no-cache" if "no-cache" in headers.get("Pragma", "").lower() else "")
+
+
 @lru_cache(maxsize=256)
 def _parsed(text: str) -> Directives:
     found = reversed(_DIRECTIVE.findall(text))

@@ -1,6 +1,7 @@
 """Who is asking: everything besides the URL that could change the answer."""
 
 from operator import itemgetter
+from typing import NamedTuple
 
 from aiohttp import (
     AsyncResolver,
@@ -11,7 +12,7 @@ from aiohttp import (
     UnixConnector,
 )
 
-from fetchcache.http import internals
+from fetchcache.http import freshness, internals, policy
 from fetchcache.http.config import Config
 from fetchcache.keys.call import identity
 from fetchcache.keys.secrets import digest
@@ -25,18 +26,49 @@ HARMLESS_HEADERS = frozenset({
 })  # fmt: skip
 
 _PLAIN_RESOLVERS = (ThreadedResolver, AsyncResolver)
+_MAX_REMEMBERED = 1024
 _by_name = itemgetter(0)
 
 
-def variant(request: ClientRequest, config: Config, decompress: bool) -> tuple[str, bool]:
-    """A hash of the method, the headers and the route, and whether a credential is among them."""
+class Variant(NamedTuple):
+    key: str  # a hash of the method, the headers and the route
+    private: bool  # whether a credential is among them
+    cacheable: bool
+    wanted: freshness.Directives
+
+
+def variant(request: ClientRequest, config: Config, decompress: bool) -> Variant:
+    """Most requests repeat a few plain sets of headers, so those are worked out once."""
+    connector = request.session.connector
+    ssl, resolver, local_address = internals.connector_settings(connector)
+    is_plain = (
+        type(request) is ClientRequest
+        and type(connector) is TCPConnector
+        and type(resolver) in _PLAIN_RESOLVERS
+        and request.ssl is ssl is True
+        and not (request.proxy or request.server_hostname or local_address or request.body)
+    )
+    if not is_plain:
+        return _variant(request, config, decompress)
+    shape = (request.method, request.url.scheme, decompress, *request.headers.items())
+    found: Variant | None = config.variants.get(shape)
+    if found is None:
+        found = _variant(request, config, decompress)
+        if HARMLESS_HEADERS.issuperset(map(str.lower, request.headers)):
+            if len(config.variants) >= _MAX_REMEMBERED:
+                config.variants.clear()
+            config.variants[shape] = found
+    return found
+
+
+def _variant(request: ClientRequest, config: Config, decompress: bool) -> Variant:
     headers = []
     private = "Authorization" in request.headers
     for name, value in request.headers.items():
         name = name.lower()
+        if name in config.ignored_headers:
+            continue
         if name not in HARMLESS_HEADERS:
-            if name in config.ignored_headers:
-                continue
             if name == "cookie" and not (value := _cookies(value, config.ignored_cookies)):
                 continue
             private = True
@@ -44,7 +76,9 @@ def variant(request: ClientRequest, config: Config, decompress: bool) -> tuple[s
     headers.sort(key=_by_name)  # stable: the order of a repeated header counts
     route, own_route = _route(request)
     key = digest(f"{request.method} {decompress} {config.fingerprint} {route} {headers}")
-    return key, private or own_route
+    wanted = freshness.request_directives(request.headers)
+    cacheable = policy.is_cacheable(request) and "no-store" not in wanted
+    return Variant(key, private or own_route, cacheable, wanted)
 
 
 def _cookies(header: str, ignored: frozenset[str]) -> str:

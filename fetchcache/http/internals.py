@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Sequence
-from functools import lru_cache
-from types import CodeType, SimpleNamespace
-from typing import Any, NamedTuple
+from operator import itemgetter
+from types import CellType, CodeType, FunctionType, SimpleNamespace
+from typing import Any
 
 from aiohttp import (
     BaseConnector,
@@ -34,14 +34,6 @@ _EXTRA_ARGUMENTS: dict[str, Any] = (
 )
 
 
-class Settings(NamedTuple):
-    """What a call asked for that its request doesn't show."""
-
-    auto_decompress: bool
-    read_bufsize: int
-    timeout: ClientTimeout
-
-
 def middlewares(client: ClientSession) -> tuple[ClientMiddlewareType, ...]:
     return tuple(client._middlewares or ())
 
@@ -50,30 +42,44 @@ def set_middlewares(client: ClientSession, new: Sequence[ClientMiddlewareType]) 
     client._middlewares = tuple(new)
 
 
-@lru_cache(maxsize=64)
-def _cells(code: CodeType, *names: str) -> list[int] | None:
-    closed_over = code.co_freevars
-    return [closed_over.index(name) for name in names] if set(names) <= set(closed_over) else None
+class Settings:
+    """What a call asked for that its request doesn't show: aiohttp's handler closes over it."""
+
+    __slots__ = ("auto_decompress", "read_bufsize", "timeout")
+
+    def __init__(self, decompress: CellType, buffer: CellType, timeout: CellType) -> None:
+        self.auto_decompress: bool = decompress.cell_contents
+        self.read_bufsize: int = buffer.cell_contents
+        self.timeout: ClientTimeout = timeout.cell_contents
 
 
-def _closed_over(function: Any, *names: str) -> list[Any] | None:
-    code = getattr(function, "__code__", None)
-    cells = _cells(code, *names) if code else None
-    return cells and [function.__closure__[cell].cell_contents for cell in cells]
+def _cells(function: Any, *names: str) -> Any:
+    """What picks the cells of `names` from this function's closure. None if it lacks one."""
+    free = function.__code__.co_freevars if type(function) is FunctionType else ()
+    return itemgetter(*map(free.index, names)) if set(names) <= set(free) else None
 
 
-def settings(handler: ClientHandlerType) -> Settings | None:
+_known_sender: tuple[CodeType | None, Any] = (None, None)
+
+
+def settings(handler: Any) -> Settings | None:
     """None unless `handler` is aiohttp's own, the one that connects and sends."""
-    found = _closed_over(handler, "auto_decompress", "read_bufsize", "real_timeout")
-    return Settings(*found) if found else None
+    global _known_sender
+    code, pick = _known_sender
+    if getattr(handler, "__code__", False) is not code:
+        pick = _cells(handler, "auto_decompress", "read_bufsize", "real_timeout")
+        if pick is None:
+            return None
+        _known_sender = handler.__code__, pick
+    return Settings(*pick(handler.__closure__))
 
 
-def unchain(handler: ClientHandlerType) -> tuple[list[ClientMiddlewareType], ClientHandlerType]:
+def unchain(handler: Any) -> tuple[list[ClientMiddlewareType], ClientHandlerType]:
     """The middlewares that `handler` runs, and the handler at their end."""
     later = []
-    while link := _closed_over(handler, "mw", "next_h"):
-        later.append(link[0])
-        handler = link[1]
+    while pick := _cells(handler, "mw", "next_h"):
+        middleware, handler = (cell.cell_contents for cell in pick(handler.__closure__))
+        later.append(middleware)
     return later, handler
 
 

@@ -20,7 +20,7 @@ _ERROR_STATUSES = frozenset({500, 502, 503, 504})  # RFC 5861
 
 
 async def respond(visit: Visit) -> ClientResponse:
-    if not policy.is_cacheable(visit.request) or "no-store" in visit.wanted:
+    if not visit.cacheable:
         return await _pass_through(visit)
     cache = visit.cache
     while True:  # each turn answers, or moves to a narrower key, or follows a flight's end

@@ -17,7 +17,6 @@ from fetchcache.keys.call import identity
 from fetchcache.keys.secrets import digest
 
 HIT = "hit"
-_NOTHING: freshness.Directives = {}
 
 
 class _NoFlow:
@@ -53,13 +52,10 @@ class Visit:
         self.client = request.session
         self.pin_redirects = pin_redirects  # whether a temporary redirect may be reused
         self.namespace = self.namespace_of(request.url)
-        self.key, self.private = variant(request, config, settings.auto_decompress)
-        self.private = self.private or "=sha256-" in self.namespace[1]
-        self.wanted = _NOTHING
-        if "Cache-Control" in request.headers:
-            self.wanted = freshness.directives(request.headers)
-        elif "no-cache" in request.headers.get("Pragma", "").lower():
-            self.wanted = {"no-cache": ""}
+        self.key, private, self.cacheable, self.wanted = variant(
+            request, config, settings.auto_decompress
+        )
+        self.private = private or "=sha256-" in self.namespace[1]
         self.reply: Reply | None = None  # what it was answered with, unless that was live
 
     def namespace_of(self, url: URL) -> tuple[str, str]:

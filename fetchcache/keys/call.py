@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Set
 from datetime import date, time, timedelta
 from enum import Enum
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path, PurePath
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from fetchcache.keys.secrets import digest
 
 _SCALARS = frozenset({str, int, float, bool, complex, type(None)})
+_SMALL = frozenset({int, bool, type(None)})
 _NAMED_BY_TEXT = frozenset({"Decimal", "Fraction", "UUID", "URL", "AnyUrl", "IPv4Address"})
 _MAX_PINNED = 1024
 
@@ -24,10 +26,16 @@ _pinned: OrderedDict[int, object] = OrderedDict()
 def call_key(tool: str, names: str, values: tuple[Any, ...]) -> str:
     """A hash of a tool, the names of its parameters and the values bound to them."""
     for value in values:
-        if type(value) not in _SCALARS:
-            values = tuple([value_form(value) for value in values])
-            break
-    return digest(f"{tool!r}{names}{values!r}")
+        if not (type(value) in _SMALL or (type(value) is str and len(value) < 256)):
+            return _hashed(tool, names, *map(value_form, values))
+    return _remembered(tool, names, *values)
+
+
+def _hashed(tool: str, names: str, *forms: Any) -> str:
+    return digest(f"{tool!r}{names}{forms!r}")
+
+
+_remembered = lru_cache(maxsize=4096, typed=True)(_hashed)
 
 
 def value_form(value: Any) -> Any:

@@ -4,14 +4,19 @@ import re
 from hashlib import sha256
 
 _HASHED = re.compile(r"sha256-[0-9a-f]{32}")
-_SECRET_PARAMETER = re.compile(
-    r"""([?&;#](?:
-        (?:[a-z0-9]{1,20}[_.-]?){0,1}(?:token|secret|password|passwd|signature|api[_-]?key)
-        | x-(?:amz|goog)-(?:signature|credential|security-token)
-        | (?:access|auth|secret|subscription)[_-]?key
-        | key|sig|pwd|auth|authorization|jwt|j?sessionid|phpsessid
-    )=)([^&#]+)""",
-    re.IGNORECASE | re.VERBOSE,
+_SECRET_ENDINGS = (
+    "token", "secret", "password", "passwd", "signature", "credential", "sessionid",
+    "[_-]key", "apikey", "accesskey", "authkey", "secretkey",
+)  # fmt: skip
+_SECRET_NAMES = ("key", "sig", "pwd", "auth", "authorization", "jwt", "phpsessid")
+# Looking back from each "=" is several times faster than trying each name at each delimiter.
+_SECRET_VALUE = re.compile(
+    "=(?i:{})([^&#]+)".format(
+        "|".join(
+            [f"(?<={ending}=)" for ending in _SECRET_ENDINGS]
+            + [f"(?<=[?&;#]{name}=)" for name in _SECRET_NAMES]
+        )
+    )
 )
 # Where a password can sit in text that doesn't parse as a URL, or lacks its scheme.
 _LOOSE_USERINFO = re.compile(r"(?s)(.*?//)(.*)@|(?!mailto:)()([^\s/:@]*:\S*)@")
@@ -37,6 +42,8 @@ def hash_loose_userinfo(text: str) -> str:
 
 def hash_parameters(url: str) -> str:
     """Hash the values of parameters such as `api_key` and `access_token`."""
-    if "=" not in url:
-        return url
-    return _SECRET_PARAMETER.sub(lambda found: f"{found[1]}sha256-{digest(found[2])}", url)
+    return _SECRET_VALUE.sub(_hashed_value, url)
+
+
+def _hashed_value(found: re.Match[str]) -> str:
+    return f"=sha256-{digest(found[1])}"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import itemgetter
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote_plus
 
@@ -26,6 +27,7 @@ TRACKING_TAGS = frozenset({
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21}
 _KEY_PREFIXES = ("doi:", "query:", "url:")
+_FIRST, _SECOND = itemgetter(0), itemgetter(1)
 _SPACE = "".join(map(chr, range(0x21)))
 _LINE_BREAKS = re.compile(r"[\t\n\r]")
 _PARTS = re.compile(r"(?s)([A-Za-z][A-Za-z0-9+.-]*+)://([^/?#]*+)([^?#]*+)\??([^#]*+)#?(.*)")
@@ -33,10 +35,10 @@ _HOST_PORT = re.compile(r"(\[[^\]]{2,80}\]|[^:\[\]]{1,255})(?::([0-9]{0,9}))?")
 _PLAIN_HOST = re.compile(r"[a-z0-9._~-]{1,255}")
 _RESPELLED = re.compile(r"%(?:[0-9A-Fa-f]{2})?|[^!-~]+")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
-# Most links: an origin and a path that are already normal, and perhaps a fragment to drop.
-_ALREADY_NORMAL = re.compile(
+# Most links: an origin and a path that are normal, a query with no escape, a fragment to drop.
+_NEARLY_NORMAL = re.compile(
     r"(https?://[a-z0-9.-]{1,255}+(?::(?!80/|443/)[1-9][0-9]{0,3}+|:[1-5][0-9]{4})?+)"
-    r"((?:/(?!\.)[!-\"$&-.0->@-~]*+)++)(?:#[^!/\t\n\r]|#?\Z)"
+    r"((?:/(?!\.)[!-\"$&-.0->@-~]*+)++)(?:\?([!-\"$&-~]*+))?+(?:#[^!/\t\n\r]|#?\Z)"
 ).match
 
 
@@ -67,11 +69,15 @@ class UrlRules:
     def normalize(self, url: str | URL) -> str:
         """The normal form of `url`, with userinfo hashed. Other text is only trimmed."""
         text = url if type(url) is str else _as_text(url)
-        found = _ALREADY_NORMAL(text)
+        found = _NEARLY_NORMAL(text)
         if found is None or self.keep_fragment or len(text) > MAX_INPUT // 4:
             return self._normalize_any(text)
-        origin, path = found.groups()
-        return origin + (self._fold(path) if path[-1] == "/" else path)
+        origin, path, query = found.groups()
+        if path[-1] == "/":
+            path = self._fold(path)
+        if query and (query := self._query(query)):
+            return f"{origin}{path}?{query}"
+        return origin + path
 
     def key(self, url: str | URL) -> str:
         """The normal form, with secret parameters hashed, apart from DOI and query keys."""
@@ -81,7 +87,9 @@ class UrlRules:
             key = self.normalize(text)
             if "=" in key:
                 key = secrets.hash_parameters(key)
-            self._memo.add(text, key := f"url:{key}" if key.startswith(_KEY_PREFIXES) else key)
+            if key[:1] != "h" and key.startswith(_KEY_PREFIXES):
+                key = f"url:{key}"
+            self._memo.add(text, key)
         return key
 
     def _normalize_any(self, text: str) -> str:
@@ -98,7 +106,8 @@ class UrlRules:
         if at:
             host = f"{secrets.hash_userinfo(_respell(userinfo))}@{host}"
         normal = f"{scheme}://{host}{self._fold(_without_dots(_respell(path)))}"
-        if query and (query := self._query(query)):
+        # A raw space is sent as "+".
+        if query and (query := self._query(_respell(query.replace(" ", "+")))):
             normal += f"?{query}"
         if fragment and (self.keep_fragment or fragment[0] in "!/"):
             normal += f"#{_respell(fragment)}"
@@ -110,11 +119,18 @@ class UrlRules:
         return path
 
     def _query(self, query: str) -> str:
-        # A raw space is sent as "+". Some servers split on ";", so a tag with one hides content.
-        pairs = _respell(query.replace(" ", "+")).split("&")
-        kept = [pair for pair in pairs if ";" in pair or _name(pair) not in self._dropped]
-        kept.sort(key=_name)
-        return "&".join(kept)
+        kept = []
+        for pair in query.split("&"):
+            name = pair.partition("=")[0]
+            if "%" in name or "+" in name:
+                name = unquote_plus(
+                    name
+                )  # `a[]` and `a%5B%5D` repeat one name, so keep their order
+            # Some servers split on ";", so a tag that holds one may hide content.
+            if name not in self._dropped or ";" in pair:
+                kept.append((name, pair))
+        kept.sort(key=_FIRST)
+        return "&".join(map(_SECOND, kept))
 
 
 def _as_text(url: str | URL) -> str:
@@ -123,12 +139,6 @@ def _as_text(url: str | URL) -> str:
     if isinstance(url, URL | str):
         return str(url)
     raise TypeError(f"a URL must be a string or a yarl.URL, not {type(url).__name__}")
-
-
-def _name(pair: str) -> str:
-    """Decoded, so that `a[]` and `a%5B%5D` count as one repeated parameter and keep their order."""
-    name = pair.partition("=")[0]
-    return unquote_plus(name) if "%" in name or "+" in name else name
 
 
 @lru_cache(maxsize=1024)
