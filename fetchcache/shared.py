@@ -123,7 +123,7 @@ class SharedCache(Cache):
     def _apply_changes(self, link: Link, asked_at: float, reading: asyncio.Future[Any]) -> None:
         del self._catching_up[link]
         if reading.exception() is not None:
-            self.trusted_until = min(self._health.down_until, clock.monotonic() + _TRUST_SECONDS)
+            self.trusted_until = clock.monotonic() + min(self._health.backoff, _TRUST_SECONDS)
             return
         expired = self._cursor is not None and asked_at - self._caught_up_at > CHANGES_SECONDS
         self._cursor, changes = reading.result()

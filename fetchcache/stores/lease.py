@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -34,7 +33,7 @@ class Lease:
     def __init__(self, link: Link, address: Address) -> None:
         self._link = link
         self._address = address
-        self.token = os.urandom(16).hex()
+        self.token = next(link.tokens)
         self.asked_at = 0.0  # of the last claim: a value's life counts from no later than this
         self._claiming = False  # whether the store may have granted it unknown to us
         self._renewal: asyncio.TimerHandle | None = None

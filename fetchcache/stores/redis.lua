@@ -1,7 +1,9 @@
--- Runs a batch of lease operations. Each has three KEYS (its value, its lease, its group's index)
--- that share a hash tag, and four ARGV (name, token, and two of its own) after the first three.
--- An entry outside any group passes its value's key as the index.
-local channel, lease_ms, open_ms = ARGV[1], ARGV[2], ARGV[3]
+-- Runs a batch of lease operations. Each has three KEYS that share a hash tag: its value, its
+-- lease and its group's index. An entry outside any group gives its value's key as the index.
+-- ARGV[4] has a line for each, "name token argument", since a client pays for every ARGV.
+-- The values to fill follow it.
+local channel, lease_ms, open_ms, plan = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local last_read = 4
 local call = redis.call
 
 -- The index lists a group's keys, so that they can be dropped as one.
@@ -66,9 +68,10 @@ function operations.renew(value, lease, index, token, note)
   return 1
 end
 
-function operations.fill(value, lease, index, token, data, life)
+function operations.fill(value, lease, index, token, life)
+  last_read = last_read + 1
   if call('HGET', lease, 'token') ~= token then return 0 end
-  call('SET', value, data, 'PX', life)
+  call('SET', value, ARGV[last_read], 'PX', life)
   list(index, value, value, life)
   finish(lease)
   return 1
@@ -98,9 +101,8 @@ function operations.drop(value, lease, index, _, whole_group)
 end
 
 local results = {}
-for i = 1, #KEYS / 3 do
-  local k, a = 3 * i - 2, 4 * i
-  results[i] = operations[ARGV[a]](
-    KEYS[k], KEYS[k + 1], KEYS[k + 2], ARGV[a + 1], ARGV[a + 2], ARGV[a + 3])
+for name, token, argument in string.gmatch(plan, '(%S+) (%S+) ([^\n]*)') do
+  local k = 3 * #results
+  results[#results + 1] = operations[name](KEYS[k + 1], KEYS[k + 2], KEYS[k + 3], token, argument)
 end
 return results

@@ -10,7 +10,7 @@ from contextlib import aclosing
 from functools import partial
 from hashlib import sha1
 from importlib.resources import files
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -137,36 +137,29 @@ class RedisBackend:
             calls.setdefault(operation.address.group if self._cluster else "", []).append(position)
         pipeline = self._client.pipeline(transaction=False)
         for positions in calls.values():
-            keys: list[str] = []
-            arguments: list[Any] = []
-            reads = []
-            for position in positions:
-                operation = batch[position]
-                keys += self._keys(operation)
-                arguments += _arguments(operation)
-                if _may_find(operation):
-                    reads.append(keys[-3])
-            script = ("EVALSHA", _SCRIPT_SHA, len(keys), *keys, *self._settings, *arguments)
-            pipeline.execute_command(*script)
-            if reads:
-                pipeline.execute_command("MGET", *reads)
+            operations = [batch[position] for position in positions]
+            keys = [self._keys(operation) for operation in operations]
+            plan = "\n".join(map(_line, operations))
+            values = [operation.data for operation in operations if type(operation) is Fill]
+            script = ("EVALSHA", _SCRIPT_SHA, 3 * len(keys), *chain.from_iterable(keys))
+            pipeline.execute_command(*script, *self._settings, plan, *values)
+            pipeline.execute_command("MGET", *[
+                own[0] if _may_find(operation) else own[1]  # a lease isn't a string: nil
+                for operation, own in zip(operations, keys, strict=True)
+            ])  # fmt: skip
         replies = iter(await pipeline.execute())
         results: list[Any] = [None] * len(batch)
         for positions in calls.values():
-            answers = next(replies)
-            values = iter(next(replies) if any(_may_find(batch[p]) for p in positions) else ())
-            for position, answer in zip(positions, answers, strict=True):
-                operation = batch[position]
-                data = next(values) if _may_find(operation) else None
-                results[position] = _result(operation, answer, data)
+            for position, answer, data in zip(positions, next(replies), next(replies), strict=True):
+                results[position] = _result(batch[position], answer, data)
         return results
 
-    def _keys(self, operation: _Addressed) -> tuple[str, str, str]:
+    def _keys(self, operation: _Addressed) -> tuple[bytes, bytes, bytes]:
         group, member = operation.address
         stem = f"{self._prefix}:{{{group}}}"
-        value = f"{stem}:v:{member}"
+        value = f"{stem}:v:{member}".encode()
         indexed = member or type(operation) is Drop
-        return value, f"{stem}:l:{member}", f"{stem}:i:" if indexed else value
+        return value, f"{stem}:l:{member}".encode(), f"{stem}:i:".encode() if indexed else value
 
     async def _log(self, prefix: str, changes: list[str]) -> None:
         if changes:
@@ -258,19 +251,19 @@ def _may_find(operation: _Addressed) -> bool:
     return operation.reject != ANY_VALUE if type(operation) is Claim else type(operation) is Read
 
 
-def _arguments(operation: _Addressed) -> tuple[Any, Any, Any, Any]:
+def _line(operation: _Addressed) -> str:
+    if type(operation) is Claim:  # by far the commonest
+        return f"claim {operation.token} {operation.reject or '-'}"
     match operation:
-        case Claim(_, token, reject):
-            return b"claim", token, reject or b"-", b""
-        case Fill(_, token, data, life):
-            return b"fill", token, data, _ms(life)
+        case Fill(_, token, _, life):
+            return f"fill {token} {_ms(life)}"
         case Renew(_, token, note):
-            return b"renew", token, note, b""
+            return f"renew {token} {note}"
         case Release(_, token, open):
-            return b"release", token, int(open), b""
+            return f"release {token} {open:d}"
         case Drop(address):
-            return b"drop", b"", int(not address.member), b""
-    return b"read", b"", b"", b""
+            return f"drop - {not address.member:d}"
+    return "read - -"
 
 
 def _result(operation: _Addressed, answer: Any, data: bytes | None) -> Any:

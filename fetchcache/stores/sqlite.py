@@ -176,9 +176,9 @@ class SqliteBackend:
         return None
 
     def _value(self, address: Address, now: float) -> Found | None:
-        sql = f"SELECT CAST(value AS BLOB), expires FROM entries WHERE {_AT} AND expires > ?"
+        sql = f"SELECT value, expires FROM entries WHERE {_AT} AND expires > ?"
         rows = self._read(sql, *address, now)
-        return Found(rows[0][0], rows[0][1] - now) if rows else None
+        return Found(rows[0][0], rows[0][1] - now) if rows and type(rows[0][0]) is bytes else None
 
     def _lease(self, address: Address, token: str, steal: bool, now: float) -> Granted | Busy:
         sql = f"SELECT token, state, note FROM leases WHERE {_AT} AND expires > ?"

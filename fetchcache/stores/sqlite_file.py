@@ -86,6 +86,7 @@ def connect(path: Path, max_bytes: int) -> sqlite3.Connection:
 
 def _prepare(database: sqlite3.Connection, path: Path, max_bytes: int) -> None:
     if _is_empty(database, path):
+        database.execute("PRAGMA page_size = 16384")  # a page of the web takes fewer reads
         database.execute("PRAGMA auto_vacuum = FULL")
         if wal_is_safe(sqlite3.sqlite_version_info):
             database.execute("PRAGMA journal_mode = WAL")

@@ -12,7 +12,7 @@ from redis import Redis
 from fetchcache import Session, StoreError, cached_artifact
 from fetchcache.stores.sqlite_file import parse, wal_is_safe
 from tests import servers
-from tests.helpers import ROOT, counting, needs_redis
+from tests.helpers import ROOT, counting, needs_redis, settle, spawn, until
 from tests.origin import text
 from tests.stores.test_codec import MOMENT, Pair, Record
 
@@ -23,26 +23,27 @@ async def stored(url, key):
     return entry and entry.value
 
 
-async def rides_out(url, now, break_it, mend_it):
+async def rides_out(url, break_it, mend_it):
     fetch, events = counting(namespace="n"), []
     async with Session("job", store=url, ttl=1000, on_event=events.append) as session:
         await fetch("before"), await fetch("invalidated")
         break_it()
         assert await asyncio.gather(*map(fetch, "abab")) == [*"abab"]
-        faults = session.stats.store_errors
-        assert [await fetch(name) for name in ("c", "before")] == ["c", "before"]
-        assert session.stats.store_errors == faults == 1  # it backed off
+        calls = await spawn(asyncio.gather(fetch("c"), fetch("before")))
+        await settle()
+        assert calls.result() == ["c", "before"]  # it backed off: neither waited for the store
+        assert session.stats.store_errors == 1
         assert "store_error" in [event.kind for event in events]
         await fetch.invalidate("invalidated")
         mend_it()
-        now.advance(10)
+        await until(lambda: not session._cache._health.backoff)
         await fetch("after")
     assert sorted(fetch.calls) == ["a", "after", "b", "before", "c", "invalidated"]
     assert [await stored(url, key) for key in ("after", "invalidated")] == ["after", None]
 
 
 @pytest.mark.parametrize("fault", ["hang", "full", "die"])
-async def test_a_redis_fault_fails_no_call(now, fault, loop_errors):
+async def test_a_redis_fault_fails_no_call(fault, loop_errors):
     needs_redis()
     with servers.redis() as (port, process), Redis("127.0.0.1", port) as admin:
         restart = servers.redis(port=port)
@@ -58,16 +59,16 @@ async def test_a_redis_fault_fails_no_call(now, fault, loop_errors):
             "die": (lambda: (process.kill(), process.wait()), restart.__enter__),
         }
         try:
-            await rides_out(f"redis://127.0.0.1:{port}", now, *actions[fault])
+            await rides_out(f"redis://127.0.0.1:{port}", *actions[fault])
         finally:
             if fault == "die":
                 restart.__exit__(None, None, None)
 
 
-async def test_a_locked_file_fails_no_call(sqlite_url, tmp_path, now, loop_errors):
+async def test_a_locked_file_fails_no_call(sqlite_url, tmp_path, loop_errors):
     await stored(sqlite_url, "creates it")
     with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as other:
-        await rides_out(sqlite_url, now, lambda: other.execute("BEGIN EXCLUSIVE"), other.rollback)
+        await rides_out(sqlite_url, lambda: other.execute("BEGIN EXCLUSIVE"), other.rollback)
 
 
 @pytest.mark.parametrize(
