@@ -1,5 +1,6 @@
 """Each command as a process, start-up included."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import fetchcache
 from benchmarks.harness import medians, row, shown, table
 from tests import servers
 
@@ -30,6 +32,7 @@ async def main():
     async def seconds(*command):
         return run(*command)[0]
 
+    compileall.compile_dir(Path(fetchcache.__file__).parent, quiet=1)  # as installing does
     table("command", "time", "note")
     with tempfile.TemporaryDirectory() as name, servers.nginx(name) as (site, _):
         folder = Path(name)

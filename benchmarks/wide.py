@@ -131,11 +131,17 @@ def cases(site, folder, redis):
 
     stores = {"SQLite": f"sqlite:///{folder}/wide.db", "Redis": redis}
     return {
-        "`url_key`, path (by length)": plain(url_key, lambda n: "https://h.example/" + "/".join(words(5 * n))),
-        "`url_key`, query (by length)": plain(url_key, lambda n: f"https://H.example/?{query_string(n)}"),
+        "`url_key`, path (by length)": plain(
+            url_key, lambda n: "https://h.example/" + "/".join(words(5 * n))
+        ),
+        "`url_key`, query (by length)": plain(
+            url_key, lambda n: f"https://H.example/?{query_string(n)}"
+        ),
         "`doi_key` (by length)": plain(doi_key, lambda n: "doi:10.5555/" + ".".join(words(3 * n))),
         "`query_key` (by length)": plain(query_key, lambda n: " ".join(words(8 * n)) + "?"),
-        "`query_key`, not ASCII (by length)": plain(query_key, lambda n: "，".join(words(8 * n, "天气é北Ж"))),
+        "`query_key`, not ASCII (by length)": plain(
+            query_key, lambda n: "，".join(words(8 * n, "天气é北Ж"))
+        ),
         "worst URL: dot segments": worst(url_key, "http://h/", "/a/../%2e"),
         "worst URL: parameters": worst(url_key, "http://h/?", "&b=%e9&a"),
         "worst URL: not one": worst(url_key, "", "a:/ @"),
@@ -156,18 +162,22 @@ def cases(site, folder, redis):
         "miss, `retry` (by entries)": calls(False, retry=retrying()),
         "`deduped`, full output (by size)": calls(False, rows, 200, wrapper=deduped("t")),
         "`deduped`, stub (by calls)": calls(True, wrapper=deduped("t")),
-        "`deduped`, journalled stub (by calls)": calls(True, wrapper=deduped("t"), session=lambda: {"journal": True}),
+        "`deduped`, journalled stub (by calls)": calls(
+            True, wrapper=deduped("t"), session=lambda: {"journal": True}
+        ),
         "`Guard` (by calls)": guard,
         "HTTP hit (by size)": partial(http, site, folder, True),
         "HTTP miss (by size)": partial(http, site, folder, False),
-        "`extract`, HTML (by size)": plain(partial(extract, url=site, content_type="text/html"), page, 3),
+        "`extract`, HTML (by size)": plain(
+            partial(extract, url=site, content_type="text/html"), page, 3
+        ),
         **{
             f"miss through {name} (by entries)": calls(
                 False, count=300, session=lambda url=url: {"store": url, "ttl": 60}
             )
             for name, url in stores.items()
         },
-    }  # fmt: skip
+    }
 
 
 async def main():

@@ -1,25 +1,29 @@
 """Stops crawlers and research agents from paying twice."""
 
-from fetchcache.artifact import CachedFunction, cached_artifact
-from fetchcache.dedup.decorator import DedupedFunction, deduped
-from fetchcache.dedup.guard import Guard
-from fetchcache.dedup.stub import Stub
-from fetchcache.errors import (
-    CycleError,
-    DocumentError,
-    FetchcacheError,
-    FetchCancelledError,
-    SessionClosedError,
-    StoreError,
-    UncopyableError,
-    UnstorableError,
-)
-from fetchcache.events import Event, Stats
-from fetchcache.keys.doi import doi_key
-from fetchcache.keys.query import query_key
-from fetchcache.keys.url import UrlRules, normalize_url, url_key
-from fetchcache.retry import retrying
-from fetchcache.session import Entry, Session
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fetchcache.artifact import CachedFunction, cached_artifact
+    from fetchcache.dedup.decorator import DedupedFunction, deduped
+    from fetchcache.dedup.guard import Guard
+    from fetchcache.dedup.stub import Stub
+    from fetchcache.errors import (
+        CycleError,
+        DocumentError,
+        FetchcacheError,
+        FetchCancelledError,
+        SessionClosedError,
+        StoreError,
+        UncopyableError,
+        UnstorableError,
+    )
+    from fetchcache.events import Event, Stats
+    from fetchcache.keys.doi import doi_key
+    from fetchcache.keys.query import query_key
+    from fetchcache.keys.url import UrlRules, normalize_url, url_key
+    from fetchcache.retry import retrying
+    from fetchcache.session import Entry, Session
 
 __all__ = [
     "CachedFunction",
@@ -47,3 +51,21 @@ __all__ = [
     "retrying",
     "url_key",
 ]
+
+# Searched in order, lightest first. Names load at first use because `fetchcache run` starts
+# once for each command, and has no need of asyncio.
+_HOMES = (
+    "errors", "keys.url", "keys.doi", "keys.query", "events", "dedup.stub", "retry", "session",
+    "artifact", "dedup.guard", "dedup.decorator",
+)  # fmt: skip
+
+if not TYPE_CHECKING:  # or a misspelled name would pass the type checker
+
+    def __getattr__(name: str) -> object:
+        for home in _HOMES if name in __all__ else ():
+            if found := getattr(import_module(f"{__name__}.{home}"), name, None):
+                return globals().setdefault(name, found)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fetchcache import clock
+from fetchcache.events import Meter
 from fetchcache.keys.secrets import digest
 from fetchcache.ledger import GENERATION, Call, Ledger
 
@@ -37,12 +38,16 @@ def state_folder() -> Path:
     return user_state_path("fetchcache")
 
 
+def journal_path(session_id: str) -> Path:
+    return state_folder() / f"journal-{digest(session_id)}.jsonl"
+
+
 class Journal(Ledger):
     """Any trouble with the file means that nothing is found, so the caller gets full output."""
 
-    def __init__(self, session_id: str) -> None:
-        super().__init__()
-        self.path = state_folder() / f"journal-{digest(session_id)}.jsonl"
+    def __init__(self, session_id: str, meter: Meter) -> None:
+        super().__init__(meter)
+        self.path = journal_path(session_id)
         self._offset = 0
         self._anchor = b""  # the bytes before `_offset`: if they change, it is another file
         self._writable = True

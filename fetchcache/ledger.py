@@ -4,6 +4,8 @@ import os
 from functools import cached_property
 from typing import Any
 
+from fetchcache.events import Meter
+
 DEFAULT_WINDOW = 180.0
 # Calls in one generation; two are kept. No agent's context holds this many outputs, and a call
 # that is forgotten only gets its full output again.
@@ -35,7 +37,8 @@ def window_from_environment() -> float:
 class Ledger:
     """Every call takes a number, stubs too, so the numbers match the agent's own count."""
 
-    def __init__(self) -> None:
+    def __init__(self, meter: Meter) -> None:
+        self.meter = meter
         self._recent: dict[str, Call] = {}
         self._older: dict[str, Call] = {}
         self._count = 0

@@ -73,13 +73,14 @@ class Session:
         seconds = clock.optional_seconds("ttl", ttl)
         self.id = id
         self._token: Token[Session | None] | None = None
-        self._ledger = Journal(id) if id and journal else Ledger()
         if id and store is not None:
             from fetchcache.shared import SharedCache
 
             self._cache: Cache = SharedCache(max_bytes, seconds, on_event, id, store)
         else:
             self._cache = Cache(max_bytes, seconds, on_event)
+        meter = self._cache.meter
+        self._ledger = Journal(id, meter) if id and journal else Ledger(meter)
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}: {self.stats}>"

@@ -1,6 +1,5 @@
 """Keeps callers' values apart: measures a value once and picks the cheapest safe way to copy it."""
 
-import asyncio
 import copy
 import gc
 import marshal
@@ -86,7 +85,7 @@ def _survey(root: object) -> tuple[int, int, bool]:
             stack += fields
             continue
         mutables += 1
-        if not isinstance(item, asyncio.AbstractEventLoop):  # which leads to everything
+        if not hasattr(kind, "run_forever"):  # an event loop leads to everything
             stack += gc.get_referents(item)
     return size, mutables, plain
 

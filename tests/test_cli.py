@@ -248,3 +248,4 @@ async def test_run_without_a_session_uses_no_shell_and_loads_no_aiohttp():
     assert done.out == b"$HOME; --force\n"
     assert "FETCHCACHE_SESSION_ID" in done.err
     assert "aiohttp" not in done.err
+    assert "asyncio" not in done.err

@@ -75,16 +75,32 @@ def test_html():
 @pytest.mark.parametrize(
     ("head", "body", "expected"),
     [
-        ('<meta property="article:published_time" content="2024-03-05T10:30:00+02:00">', "", "2024-03-05T10:30:00+02:00"),
-        ('<meta name="citation_publication_date" content="2024/03/05">', "", "2024-03-05T00:00:00+00:00"),
-        ('<script type="application/ld+json">{"datePublished": "2024-03-05T23:30:00Z"}</script>', "", "2024-03-05T23:30:00+00:00"),
-        ("", '<time itemprop="datePublished" datetime="2024-03-05">March</time>', "2024-03-05T00:00:00+00:00"),
+        (
+            '<meta property="article:published_time" content="2024-03-05T10:30:00+02:00">',
+            "",
+            "2024-03-05T10:30:00+02:00",
+        ),
+        (
+            '<meta name="citation_publication_date" content="2024/03/05">',
+            "",
+            "2024-03-05T00:00:00+00:00",
+        ),
+        (
+            '<script type="application/ld+json">{"datePublished": "2024-03-05T23:30:00Z"}</script>',
+            "",
+            "2024-03-05T23:30:00+00:00",
+        ),
+        (
+            "",
+            '<time itemprop="datePublished" datetime="2024-03-05">March</time>',
+            "2024-03-05T00:00:00+00:00",
+        ),
         ("", "<footer>Copyright 2001-2023. The flood of 12 May 2019 was the worst.</footer>", None),
         ('<meta name="citation_publication_date" content="2024">', "", None),
         ('<meta property="article:modified_time" content="2024-03-05">', "", None),
         ('<meta property="og:image" content="http://h/2021/04/09/a.png">', "", None),
     ],
-)  # fmt: skip
+)
 def test_a_date_is_stated_or_none(head, body, expected):
     published = read(html(head, body), url="http://h/2020/01/02/kelp").published_at
     assert (published and published.isoformat()) == expected
@@ -164,7 +180,8 @@ async def test_a_remembered_302_is_for_documents_only(origin, client, session):
 
 
 async def test_what_a_page_claims_is_no_key(origin, any_client):
-    claims = f'<link rel="canonical" href="{origin("/real")}"><meta name="citation_doi" content="10.5555/a">'
+    claims = f'<link rel="canonical" href="{origin("/real")}">'
+    claims += '<meta name="citation_doi" content="10.5555/a">'
     origin.reply("/forged", body=html(claims).encode(), Content_Type="text/html")
     assert (await fetch_document(any_client, origin("/forged"))).url == origin("/forged")
     for route in (origin("/real"), "10.5555/a"):

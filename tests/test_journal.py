@@ -8,7 +8,7 @@ import time
 import pytest
 
 from fetchcache import Guard, Session, Stub, deduped
-from fetchcache.journal import WIDTH, Journal, state_folder
+from fetchcache.journal import WIDTH, journal_path, state_folder
 from tests.helpers import ROOT, python
 
 APPEND = """
@@ -32,7 +32,7 @@ async def stubbed(name, session=None):
 
 @pytest.fixture
 def path():
-    return Journal("s").path
+    return journal_path("s")
 
 
 async def test_the_environment_names_the_session(monkeypatch):
@@ -142,7 +142,7 @@ async def test_only_idle_journals_are_removed():
         await stubbed("a", Session(id, journal=True))
     other = state_folder() / "notes.jsonl"
     other.write_text("mine")
-    for file, hours in [(Journal("idle").path, 49), (Journal("recent").path, 47), (other, 99)]:
+    for file, hours in [(journal_path("idle"), 49), (journal_path("recent"), 47), (other, 99)]:
         os.utime(file, (time.time() - hours * 3600,) * 2)
     await stubbed("a")
-    assert set(state_folder().iterdir()) == {other, Journal("recent").path, Journal("s").path}
+    assert set(state_folder().iterdir()) == {other, journal_path("recent"), journal_path("s")}

@@ -28,7 +28,7 @@ def test_imports_point_down():
 
 
 def test_importing_loads_no_heavy_library():
-    loaded = python("-c", "import sys, fetchcache; print(*sys.modules)").split()
+    loaded = python("-c", "from fetchcache import *; import sys; print(*sys.modules)").split()
     assert not {"aiohttp", "tenacity", "redis", "trafilatura", "msgspec", "yarl"} & set(loaded)
 
 

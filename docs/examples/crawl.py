@@ -109,6 +109,8 @@ async def crawl(start: str) -> int:
         if key not in expanded:
             expanded.add(key)
             tally["pages" if page.status < 400 else "missing"] += 1
+            if url == start and 300 <= page.status < 400 and page.links:
+                tqdm.write(f"the start page redirects to {page.links[0]!r}", sys.stderr)
             for link in page.links:
                 queue.put_nowait(link)
 
@@ -119,6 +121,7 @@ async def crawl(start: str) -> int:
 
     client = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=CONNECTIONS),
+        timeout=aiohttp.ClientTimeout(sock_connect=30, sock_read=30),  # queueing is no failure
         headers={"User-Agent": AGENT},
         middlewares=[count_request],
     )

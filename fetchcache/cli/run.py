@@ -6,15 +6,15 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from hashlib import sha256
 from typing import IO, Literal
 
 import click
 
-from fetchcache.dedup.guard import Guard, Tool
+from fetchcache.dedup.rules import Tool, output_hash
 from fetchcache.dedup.tokens import count_tokens
+from fetchcache.events import Meter
+from fetchcache.journal import Journal
 from fetchcache.keys.call import call_key
-from fetchcache.session import Session
 
 _MAX_HELD = 16 * 1024 * 1024  # longer output streams through, and is never stubbed
 _TOOL = Tool("run", hint="pass --force to repeat")
@@ -60,26 +60,26 @@ def command(
         output = _hold(process.stdout)
         status = _wait(process)
     if output is not None and status == 0:
-        with Session(session, journal=True).use() as opened:
-            _answer(opened, key, output, force, style)
+        _answer(Journal(session, Meter(None)), key, output, force, style)
     else:
         _write(output or b"")
     raise SystemExit(status)
 
 
 def _answer(
-    session: Session, key: str, output: bytes, force: bool, style: Literal["text", "json"]
+    journal: Journal, key: str, output: bytes, force: bool, style: Literal["text", "json"]
 ) -> None:
-    # No output is never stubbed: a line would cost more than it does.
-    guard = Guard(_TOOL, key, force or not output, sha256(output).hexdigest()[:32])
-    if guard.hit is not None and guard.commit_stub():
-        _write(f"{guard.hit.render(style)}\n".encode())
-        _footer(f"same as call #{guard.hit.call}, ~{session.stats.tokens_saved:,} tokens saved")
+    window, digest = _TOOL.window_in(journal), output_hash(output)
+    # Empty output is never stubbed: a line would cost more than it does.
+    original = window and output and not force and _TOOL.original(journal, key, window, digest)
+    if original and (stub := _TOOL.record_stub(journal, key, original)):
+        _write(f"{stub.render(style)}\n".encode())
+        _footer(f"same as call #{stub.call}, ~{journal.meter.tokens_saved:,} tokens saved")
         return
     _write(output)  # first: if the pipe has closed, nobody got it, and nothing is recorded
     tokens = count_tokens(output)
-    number = guard.commit_full(tokens)
-    _footer(f"{f'call #{number}' if number else 'not recorded'}, ~{tokens:,} tokens")
+    call = window and _TOOL.record_full(journal, key, tokens, digest)
+    _footer(f"{f'call #{call.number}' if call else 'not recorded'}, ~{tokens:,} tokens")
 
 
 @contextmanager

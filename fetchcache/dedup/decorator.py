@@ -14,12 +14,13 @@ from types import SimpleNamespace
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from fetchcache import clock, options, wrapping
-from fetchcache.dedup.guard import Tool, output_hash, recording_session
+from fetchcache.dedup.current import recording_session
+from fetchcache.dedup.rules import Tool, output_hash
 from fetchcache.dedup.stub import Stub
 from fetchcache.dedup.tokens import Tokenizer, count_tokens
 from fetchcache.flight import Flight
 from fetchcache.keys.call import call_key, identity
-from fetchcache.ledger import Call
+from fetchcache.ledger import Call, Ledger
 from fetchcache.session import Session
 
 P = ParamSpec("P")
@@ -30,7 +31,7 @@ S = TypeVar("S")
 
 _CALL = """
     _fc_session = _fc_recording_session()
-    if _fc_session is None or not (_fc_window := _fc_tool.window_in(_fc_session)):
+    if _fc_session is None or not (_fc_window := _fc_tool.window_in(_fc_session._ledger)):
         return await _fc_function(*{args}, **{kwargs})
     _fc_values = {values}
     if {skip}:
@@ -40,8 +41,8 @@ _CALL = """
     except _fc_TypeError as _fc_error:
         raise _fc_self.needs_key(_fc_error) from None
     if not ({force} or _fc_self.verify):
-        _fc_call = _fc_tool.original(_fc_session, _fc_key, _fc_window)
-        if _fc_stub := _fc_call and _fc_tool.record_stub(_fc_session, _fc_key, _fc_call):
+        _fc_call = _fc_tool.original(_fc_session._ledger, _fc_key, _fc_window)
+        if _fc_stub := _fc_call and _fc_tool.record_stub(_fc_session._ledger, _fc_key, _fc_call):
             return _fc_stub if _fc_self.present is None else _fc_self.present(_fc_stub)
     return await _fc_self.run(_fc_session, _fc_key, {args}, {kwargs}, {force})
 """
@@ -221,14 +222,14 @@ class _Runner:
             " which arguments identify a call."
         )
 
-    def _unchanged(self, session: Session, key: str, output: str) -> Stub | None:
-        original = self.tool.original(session, key, self.tool.window_in(session), output)
-        return None if original is None else self.tool.record_stub(session, key, original)
+    def _unchanged(self, ledger: Ledger, key: str, output: str) -> Stub | None:
+        original = self.tool.original(ledger, key, self.tool.window_in(ledger), output)
+        return None if original is None else self.tool.record_stub(ledger, key, original)
 
     async def run(
         self, session: Session, key: str, args: tuple[Any, ...], kwargs: dict[str, Any], force: bool
     ) -> Any:
-        table = session._cache.flights.here()
+        table, ledger = session._cache.flights.here(), session._ledger
         shared = not (force or self.verify)
         flight = table.find(Tool, key) if shared else None
         if flight is None:
@@ -242,16 +243,16 @@ class _Runner:
         # No await from here to the return, so what is recorded is what a live caller gets.
         if output.taken:
             call = output.call
-            stub = self.tool.record_stub(session, key, call, counts=False) if call else None
+            stub = self.tool.record_stub(ledger, key, call, counts=False) if call else None
             if stub is None:
                 return await self.run(session, key, args, kwargs, force=True)
         else:
             output.taken = flight.void = True
             digest = output_hash(output.value) if self.verify else ""
-            stub = self._unchanged(session, key, digest) if self.verify and not force else None
+            stub = self._unchanged(ledger, key, digest) if self.verify and not force else None
             if stub is None:
                 cost = count_tokens(output.value, self.tool.tokenizer)
-                output.call = self.tool.record_full(session, key, cost, digest)
+                output.call = self.tool.record_full(ledger, key, cost, digest)
                 return output.value
         return stub if self.present is None else self.present(stub)
 

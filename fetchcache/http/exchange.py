@@ -85,7 +85,7 @@ class Exchange:
             reply = Reply(*line, live.headers, live.raw_headers, 0.0)
             reply.slash = request.url.raw_path.endswith("/")
             self._judge(reply, requested_at)
-            if not reply.shareable or _arrived(live) > visit.config.max_body:
+            if not reply.shareable or internals.arrived(live) > visit.config.max_body:
                 return self._hand_over(reply, label(live, self.forward))
             if not await self._read_body(reply, live, flight):
                 return _marker(reply)
@@ -170,7 +170,3 @@ class Exchange:
 def _marker(reply: Reply) -> Reply:
     """Stands for an unshareable response, so that later callers don't queue for it."""
     return Reply(reply.version, reply.status, "", *_NO_FIELDS, reply.received_at, shareable=False)
-
-
-def _arrived(live: ClientResponse) -> int:
-    return 0 if live.content.at_eof() else live.content.total_bytes

@@ -24,7 +24,9 @@ _CONNECTION_FIELDS = frozenset({
     "connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade",
     "proxy-authenticate", "proxy-authentication-info", "proxy-authorization",
 })  # fmt: skip
-_BODY_FIELDS = frozenset({"content-length", "content-encoding", "content-range"})
+_BODY_FIELDS = frozenset({
+    "content-length", "content-encoding", "content-range", "content-md5", "content-digest", "etag",
+})  # fmt: skip
 
 
 def directives(headers: Headers) -> Directives:
@@ -79,7 +81,10 @@ def lifetime(headers: Headers, received_at: float, heuristic_limit: float) -> fl
 
 def initial_age(headers: Headers, requested_at: float, received_at: float) -> float:
     """Sections 4.2.3 and 5.1."""
-    stated = _delta(headers.get("Age", "").partition(",")[0].strip()) or 0
+    lines = headers.getall("Age", ["0"])
+    stated = _delta(lines[0].partition(",")[0].strip())
+    if stated is None or len(lines) > 1:  # unknown, so stale (section 4.2.1)
+        return _GREATEST_DELTA
     # Date counts whole seconds, so up to one of the apparent age is only rounding.
     apparent = received_at - (_date(headers, "Date") or received_at) - 1
     return max(apparent, stated + received_at - requested_at)

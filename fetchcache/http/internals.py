@@ -101,6 +101,11 @@ def stop_timer(content: StreamReader) -> None:
         content._timer = _NO_TIMER
 
 
+def arrived(live: ClientResponse) -> int:
+    """The decoded bytes of its body that are waiting to be read."""
+    return 0 if live.content.at_eof() else live.content._size
+
+
 def deliver_cookies(response: ClientResponse, client: ClientSession) -> None:
     """Put a live response's cookies in the jar now, and keep aiohttp from doing it again."""
     if raw := response._raw_cookie_headers:

@@ -9,7 +9,7 @@ from aiohttp import ClientConnectionError, ClientResponse, HttpVersion11
 from fetchcache import clock
 from fetchcache.errors import FetchCancelledError
 from fetchcache.flight import Flight
-from fetchcache.http import freshness, origin, policy
+from fetchcache.http import freshness, internals, origin, policy
 from fetchcache.http.download import Download
 from fetchcache.http.exchange import Abandoned, Exchange
 from fetchcache.http.reply import Reply, fields_of
@@ -182,15 +182,19 @@ async def _go_alone(visit: Visit, counted: bool = False) -> ClientResponse:
     if not counted:
         cache.count_miss(visit.namespace, visit.key)
     live = await origin.send(visit, request)
-    # Without a length, the body may again turn out too large.
-    shareable = policy.is_shareable(
-        request.method, live.status, live.headers, visit.config.max_body
-    )
-    if shareable and live.content.is_eof() and live.content.total_bytes <= visit.config.max_body:
+    limit = visit.config.max_body
+    if policy.is_shareable(request.method, live.status, live.headers, limit) and _fits(live, limit):
         slot = cache.memory.get(visit.namespace, visit.key)
         if slot is not None and not slot.value.shareable:
             cache.memory.remove(visit.namespace, visit.key)
     return label(live, "fwd=uri-miss")
+
+
+def _fits(live: ClientResponse, limit: int) -> bool:
+    """Whether the decoded body is sure to be within `limit`."""
+    if live.content.is_eof():
+        return internals.arrived(live) <= limit
+    return "Content-Length" in live.headers and "Content-Encoding" not in live.headers
 
 
 async def _only_if_cached(visit: Visit) -> ClientResponse:

@@ -76,9 +76,9 @@ async def test_unix_sockets(connect, tmp_path_factory):
         async def handle(request, name=name):
             return web.Response(text=name)
 
-        async with await asyncio.get_running_loop().create_unix_server(web.Server(handle), path):
-            async with connect(aiohttp.ClientSession(connector=aiohttp.UnixConnector(path))) as it:
-                pages.append(await text(it, "http://localhost/"))
+        server = await asyncio.get_running_loop().create_unix_server(web.Server(handle), path)
+        async with server, aiohttp.ClientSession(connector=aiohttp.UnixConnector(path)) as client:
+            pages.append(await text(connect(client), "http://localhost/"))
     assert pages == ["ann", "bob"]
 
 

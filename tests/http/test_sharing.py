@@ -297,3 +297,10 @@ async def test_cancelling_every_caller_stops_the_request(origin, client, session
 def test_bad_options(option):
     with pytest.raises((TypeError, ValueError), match=next(iter(option))):
         CacheMiddleware(**option)
+
+
+async def test_connections_are_kept_alive(origin, client):
+    origin.stream(b"a", b"b", path="/chunked")
+    for path in ("/a", "/chunked", "/b"):
+        await text(client, origin(path))
+    assert len({id(request.protocol) for request in origin.requests}) == 1

@@ -39,7 +39,7 @@ def test_lifetime(headers, seconds):
 
 @pytest.mark.parametrize(
     ("headers", "age"),
-    [({}, 2), ({"Age": "30, 5"}, 32), ({"Age": "x"}, 2), ({"Date": date(-50)}, 49)],
+    [({}, 2), ({"Age": "30, 5"}, 32), ({"Age": "x"}, 2**31), ({"Date": date(-50)}, 49)],
 )
 def test_initial_age(headers, age):
     assert freshness.initial_age(CIMultiDict(headers), NOW - 2, NOW) == age

@@ -1,0 +1,83 @@
+"""The rules of dedup, written once for `@deduped`, `Guard` and the command."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fetchcache import clock, options
+from fetchcache.dedup.stub import DEFAULT_HINT, Stub
+from fetchcache.dedup.tokens import Tokenizer, count_tokens
+from fetchcache.keys.call import call_key
+from fetchcache.ledger import Call, Ledger
+
+
+class Tool:
+    """One tool's settings, and the steps of a call to it."""
+
+    def __init__(
+        self,
+        name: str,
+        window: clock.Duration | None = None,
+        max_stubs: int = 5,
+        tokenizer: Tokenizer | None = None,
+        hint: str = DEFAULT_HINT,
+    ) -> None:
+        if not (options.text("tool", name) and name.isprintable()):
+            raise ValueError("tool must be a name on one line")
+        self.name = name
+        self.window = clock.optional_seconds("window", window, zero=True)
+        self.max_stubs = options.whole_number("max_stubs", max_stubs, least=0)
+        self.tokenizer = tokenizer
+        self.hint = hint
+
+    def window_in(self, ledger: Ledger) -> float:
+        return ledger.window if self.window is None else self.window
+
+    def original(
+        self, ledger: Ledger, key: str, window: float, output: str | None = None
+    ) -> Call | None:
+        """The call that this one repeats. With `output`, only if that hash is the same too."""
+        call = ledger.find(key)
+        if call is None or call.stubs >= self.max_stubs:
+            return None
+        if output is not None and not (output and output == call.output):
+            return None
+        # Below 0, the clock has jumped back and the age is unknown.
+        return call if 0 <= clock.wall() - call.last < window else None
+
+    def stub_for(self, call: Call, now: float) -> tuple[Stub, int]:
+        """The stub and the tokens that it saves. Repeats within one second share them."""
+        age = int(now - call.first) if now > call.first else 0
+        shown: tuple[Tool, Stub, int] | None = call.shown
+        if shown is None or shown[0] is not self or shown[1].age != age:
+            stub = Stub(self.name, call.number, age, call.tokens, self.hint)
+            saved = max(0, call.tokens - count_tokens(stub, self.tokenizer))
+            shown = call.shown = self, stub, saved
+        return shown[1:]
+
+    def record_full(self, ledger: Ledger, key: str, tokens: int, output: str = "") -> Call | None:
+        now = clock.wall()
+        call = Call(0, tokens, output, now, now, 0)
+        return call if ledger.add(key, call) else None
+
+    def record_stub(self, ledger: Ledger, key: str, of: Call, counts: bool = True) -> Stub | None:
+        """The stub, or None if it couldn't be recorded: the limit on stubs would never come."""
+        of.last = clock.wall()
+        of.stubs += counts
+        if not ledger.add(key, of):
+            return None
+        stub, saved = self.stub_for(of, of.last)
+        meter = ledger.meter
+        meter.stubs += 1
+        meter.tokens_saved += saved
+        if meter.hook is not None:
+            meter.emit("stub", self.name, key, tokens=saved)
+        return stub
+
+
+def output_hash(output: Any) -> str:
+    """Empty if the output has no stable value, and so can't be shown to be unchanged."""
+    try:
+        return call_key("", "", (output,))
+    except TypeError:
+        return ""
