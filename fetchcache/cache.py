@@ -84,8 +84,8 @@ class Cache:
         while True:
             if self.trusted_until is not math.inf:
                 await self.catch_up()
-            slot = self.memory.get(namespace, key)
-            if slot is not None and not refresh:
+            slots = self.tables.get(namespace)
+            if slots and (slot := slots.get(key)) is not None and not refresh:
                 if slot.is_fresh():
                     self.memory.hit(slot)
                     return slot.read()

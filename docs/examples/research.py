@@ -16,7 +16,8 @@ from fetchcache.documents import Document, fetch_document
 
 PAGE = """<html><head><title>{0}</title></head><body><article><h1>{0}</h1>
 <p>Kelp forests take up carbon as they grow. Some of it sinks to the deep sea and stays there.
-Warm water thins the forests, and sea urchins graze what is left.</p></article></body></html>"""
+Warm water thins the forests, and where otters and lobsters have gone, sea urchins graze what is
+left until only bare rock remains, which stores no carbon at all.</p></article></body></html>"""
 
 requests: Counter[str] = Counter()
 

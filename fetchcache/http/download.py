@@ -27,16 +27,14 @@ _PIECE_BYTES = 80  # what a buffered piece costs beyond its length
 _MUST_NOT_CHANGE = ("ETag", "Last-Modified", "Content-Length", "Content-Encoding")
 
 
-class Tap:
+class Tap(internals.Flow):
     """One reader. To its response this is the connection, and to its stream the protocol."""
 
-    connected = True
     protocol = None
 
     def __init__(self, download: Download, visit: Visit, outcome: str) -> None:
         self.download = download
         self.visit = visit
-        self.paused = False
         self.lag = 0
         self.closed = False
         self._callbacks: list[Callable[[], None]] = []

@@ -34,6 +34,23 @@ _EXTRA_ARGUMENTS: dict[str, Any] = (
 )
 
 
+class Flow:
+    """Stands in for the protocol behind a `StreamReader`, which tells it to pause and resume."""
+
+    connected = True
+    paused = False
+
+    @property
+    def _reading_paused(self) -> bool:  # before 3.14
+        return self.paused
+
+    def pause_reading(self) -> None:
+        pass
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        pass
+
+
 def middlewares(client: ClientSession) -> tuple[ClientMiddlewareType, ...]:
     return tuple(client._middlewares or ())
 
@@ -96,6 +113,10 @@ def untimed_copy(request: ClientRequest) -> ClientRequest:
     return copy
 
 
+def is_timed_out(request: ClientRequest) -> bool:
+    return bool(getattr(request._timer, "_cancelled", False))
+
+
 def stop_timer(content: StreamReader) -> None:
     if not content.at_eof():  # the one empty stream has no timer
         content._timer = _NO_TIMER
@@ -128,10 +149,7 @@ def new_response(
     flow: Any,
     read_bufsize: int,
 ) -> ClientResponse:
-    """A response to `request`, under its own timer, with an empty `content` to be fed.
-
-    `flow` stands in for the protocol: `content` tells it to pause and resume.
-    """
+    """A response to `request`, under its own timer, with an empty `content` to be fed."""
     response = request.response_class(
         request.method,
         url,

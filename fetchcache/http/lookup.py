@@ -156,9 +156,9 @@ async def _from_flight(visit: Visit, refresh: bool) -> ClientResponse | None:
 
 async def _after_stale_from_store(visit: Visit) -> ClientResponse | None:
     slot = visit.cache.memory.get(visit.namespace, visit.key)
-    if slot is None or not visit.fits(slot.value.traits) or _may_be_stale(visit, slot.value):
+    if slot is None or not slot.value.shareable or not visit.fits(slot.value.traits):
         return None
-    return await _from_flight(visit, refresh=True)
+    return _from_memory(visit, slot) or await _from_flight(visit, refresh=True)
 
 
 async def _from_download(

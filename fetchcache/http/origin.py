@@ -22,8 +22,8 @@ class _TransientStatus(ClientResponseError):
     """Shows a retry policy a status. Callers get the response itself."""
 
 
-class _ClientClosed(Exception):
-    """No retry can help."""
+class _TooLate(BaseException):
+    """The client has closed, or the caller's time is up. No policy retries a BaseException."""
 
 
 async def send(visit: Visit, request: ClientRequest) -> ClientResponse:
@@ -42,8 +42,8 @@ async def send(visit: Visit, request: ClientRequest) -> ClientResponse:
             last = await visit.handler(request)
         except Exception as error:
             failure = error
-            if visit.client.closed:
-                raise _ClientClosed from None
+            if visit.client.closed or internals.is_timed_out(request):
+                raise _TooLate from None
             raise
         internals.deliver_cookies(last, visit.client)
         if last.status in TRANSIENT_STATUSES:
@@ -66,7 +66,7 @@ async def send(visit: Visit, request: ClientRequest) -> ClientResponse:
         result = await (attempt() if retry is None else run_retrying(retry, attempt, on_retry))
         if not isinstance(result, Fallback):
             return result
-    except (_TransientStatus, RetryError, _ClientClosed):
+    except (_TransientStatus, RetryError, _TooLate):
         pass
     except BaseException:
         if last is not None:

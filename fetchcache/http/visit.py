@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, DummyCookieJar, StreamReader
 from yarl import URL
 
@@ -17,21 +15,7 @@ from fetchcache.keys.call import identity
 from fetchcache.keys.secrets import digest
 
 HIT = "hit"
-
-
-class _NoFlow:
-    """The protocol behind a body that is already whole."""
-
-    connected = True
-
-    def pause_reading(self) -> None:
-        pass
-
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        pass
-
-
-_NO_FLOW = _NoFlow()
+_NO_FLOW = internals.Flow()
 
 
 class Visit:
@@ -93,7 +77,7 @@ class Visit:
         response.content.feed_eof()
         return response
 
-    def begin(self, reply: Reply, outcome: str, flow: Any) -> ClientResponse:
+    def begin(self, reply: Reply, outcome: str, flow: internals.Flow) -> ClientResponse:
         """This caller's own response, with its body yet to be fed."""
         self.reply = reply
         url = self.request.original_url

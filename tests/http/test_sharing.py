@@ -304,3 +304,15 @@ async def test_connections_are_kept_alive(origin, client):
     for path in ("/a", "/chunked", "/b"):
         await text(client, origin(path))
     assert len({id(request.protocol) for request in origin.requests}) == 1
+
+
+async def test_a_callers_total_timeout_is_never_retried(origin, client, session):
+    origin.gate.clear()
+    with pytest.raises(TimeoutError):
+        await text(client, origin(), "PUT", timeout=ClientTimeout(total=0.05))
+    assert (origin.count(), session.stats.retries) == (1, 0)
+
+
+async def test_callers_with_different_total_timeouts_share_a_request(origin, client):
+    calls = [text(client, origin(), **it) for it in ({}, {"timeout": ClientTimeout(total=9)})]
+    assert await origin.together(*calls) == ["1", "1"]

@@ -201,3 +201,13 @@ async def test_no_secret_is_written(sqlite_url, connect, origin, tmp_path):
         False,
         False,
     ]
+
+
+async def test_a_stale_response_comes_from_the_store_while_it_is_refreshed(worker, connect, origin):
+    await text(connect(session=worker(ttl=0.05), stale_while_revalidate=50), origin())
+    await asyncio.sleep(0.06)
+    session = worker()
+    client = connect(session=session, stale_while_revalidate=50)
+    assert (await outcome(client, origin())).endswith("stale-while-revalidate")
+    await until(lambda: not session._cache.flights.here().running)
+    assert await text(connect(session=worker()), origin()) == "2"
