@@ -24,10 +24,11 @@ from benchmarks.harness import (
     table,
     workers,
 )
-from fetchcache.http import wrap
+from fetchcache.http import internals, wrap
 from tests import servers
 
 PEER, PLAIN = "aiohttp-client-cache", "plain aiohttp"
+FLOOR = "a middleware that only replays"
 CLIENTS = {
     OURS: lambda **options: wrap(aiohttp.ClientSession(**options)),
     PEER: lambda **options: CachedSession(cache=CacheBackend(), **options),
@@ -50,6 +51,22 @@ async def hit(name, url, reader=read, **options):
     async with CLIENTS[name](**options) as client:
         await reader(client, url)
         return await each(partial(reader, client), [url] * 1000, time.process_time)
+
+
+async def floor(url):
+    """What aiohttp itself spends on a request that a middleware answers."""
+    async with aiohttp.ClientSession() as client, client.get(url) as live:
+        body, flow = await live.read(), internals.Flow()
+    line, headers = (live.version, live.status, live.reason), (live.headers, live.raw_headers)
+
+    async def replay(request, handler):
+        response = internals.new_response(request, request.url, line, headers, flow, 2**16)
+        response.content.feed_data(body, len(body))
+        response.content.feed_eof()
+        return response
+
+    async with aiohttp.ClientSession(middlewares=[replay]) as client:
+        return await each(partial(read, client), [url] * 1000, time.process_time)
 
 
 async def miss(name, url):
@@ -91,6 +108,8 @@ async def main():
         for name, size in (("1 kB", 1_000), ("20 kB", 20_000), ("2 MB", 2_000_000)):
             Path(folder, str(size)).write_bytes(os.urandom(size))
             hits = {it: partial(hit, it, f"{site}/{size}") for it in (OURS, PEER)}
+            if name == "20 kB":
+                hits[FLOOR] = partial(floor, f"{site}/{size}")
             await compare(f"HTTP hit, {name}", hits, PEER, 2)
         url = f"{site}/20000"
         for name, options in [

@@ -131,7 +131,7 @@ async def soak(name, store, site, calls, concurrency):
     memory = " → ".join(f"{samples[at] / 1e6:.0f}" for at in (1, 10, 15, 19))
     counts = [f"{outcomes[kind]:,}" for kind in ("right", "stub", "cancelled", "failed", "wrong")]
     seconds = f"{time.perf_counter() - started:.0f} s"
-    row(name, *counts, left, stats.store_errors, f"{max_bytes / 1e6:.0f}", memory, seconds)
+    row(name, *counts, left, stats.store_errors, f"{max_bytes / 1e6:.1f}", memory, seconds)
     assert not problems, problems[:3]
     assert outcomes["wrong"] == left == 0
     assert outcomes["right"] > calls / 2
