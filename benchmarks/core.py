@@ -11,7 +11,7 @@ import cachebox
 from async_lru import alru_cache
 from w3lib.url import canonicalize_url
 
-from benchmarks.harness import OURS, compare, comparison_table, each, manual_links, row, workers
+from benchmarks.harness import OURS, compare, comparison_table, each, manual_links, workers
 from fetchcache import Session, cached_artifact, url_key
 from fetchcache.keys.memo import MEMOS
 from tests import servers
@@ -158,4 +158,4 @@ async def main():
     sizes = await compare(
         "bookkeeping per entry", contenders(bookkeeping), "async-lru", None, 1, "bytes"
     )
-    row("", "", "", "", f"at most 300 bytes: {'met' if sizes[OURS] <= 300 else '**missed**'}")
+    print(f"\nAt most 300 bytes for an entry: {'met' if sizes[OURS] <= 300 else '**missed**'}.")
