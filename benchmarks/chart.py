@@ -13,7 +13,8 @@ def draw(comparisons, path):
     bars = axes.barh(labels, [it.ratio for it in rows], 0.7, color=colours)
     axes.scatter([it.target for it in rows], labels, 150, "black", "|")
     for bar, it in zip(bars, rows, strict=True):
-        place = (max(it.ratio, it.target) + 0.15, bar.get_y() + 0.35)
+        edge = it.target if 0 < it.target - it.ratio < 0.7 else it.ratio  # clear of the mark
+        place = (edge + 0.1, bar.get_y() + 0.35)
         axes.annotate(f"{it.ratio:.1f}x", place, va="center", fontsize=9)
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xlabel("times as fast as the peer; | is the target, and orange misses it")

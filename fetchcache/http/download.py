@@ -19,7 +19,7 @@ from fetchcache import clock
 from fetchcache.errors import SessionClosedError
 from fetchcache.http import internals, origin
 from fetchcache.http.reply import Reply
-from fetchcache.http.visit import Visit, feed
+from fetchcache.http.visit import Visit
 
 _MAX_LAG = 16 * 1024 * 1024
 _MAX_PIECES = 100_000
@@ -98,9 +98,11 @@ class Download:
         tap = Tap(self, visit, outcome)
         tap.add_callback(on_release)
         self.taps.append(tap)
-        if self._pieces:
-            self._pieces = [b"".join(self._pieces)]
-            feed(tap.content, self._pieces[0], self._chunk_ends)
+        ends, fed = set(self._chunk_ends), 0
+        for piece in self._pieces:  # by reference, so a latecomer costs no copy
+            tap.content.feed_data(piece, len(piece))
+            if (fed := fed + len(piece)) in ends:
+                tap.content.end_http_chunk_receiving()
         return tap.response
 
     def remove(self, tap: Tap) -> None:

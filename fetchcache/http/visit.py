@@ -73,7 +73,7 @@ class Visit:
     def replay(self, reply: Reply, outcome: str) -> ClientResponse:
         """This caller's own copy of a whole response."""
         response = self.begin(reply, outcome, _NO_FLOW)
-        feed(response.content, reply.body, reply.chunk_ends)
+        _feed(response.content, reply.body, reply.chunk_ends)
         response.content.feed_eof()
         return response
 
@@ -109,7 +109,7 @@ def age(reply: Reply) -> float:
     return reply.initial_age + max(0.0, clock.wall() - reply.received_at)
 
 
-def feed(content: StreamReader, body: bytes, chunk_ends: tuple[int, ...] | list[int]) -> None:
+def _feed(content: StreamReader, body: bytes, chunk_ends: tuple[int, ...]) -> None:
     start = 0
     for end in chunk_ends:
         content.begin_http_chunk_receiving()
