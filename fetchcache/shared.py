@@ -180,7 +180,8 @@ class SharedCache(Cache):
                     return None
             self.count_miss(flight.namespace, flight.key)
             slot = await self.fetch(flight, land=False)
-            if await self._write(flight.source, slot, lease, address, replaces=reject):
+            dumped = None if slot.state in (SUPERSEDE, PASS) else flight.source.dump(slot)
+            if await self._write(slot, dumped, lease, address, replaces=reject):
                 self.land(flight, slot)
             lease.release(open=True)
             return slot
@@ -208,10 +209,14 @@ class SharedCache(Cache):
         return slot
 
     async def _write(
-        self, source: Source, slot: Slot, lease: Lease, address: Address, replaces: str
+        self,
+        slot: Slot,
+        dumped: tuple[bytes, float] | None,
+        lease: Lease,
+        address: Address,
+        replaces: str,
     ) -> bool:
         """Fill the lease with `slot`. False if another worker invalidated or replaced it since."""
-        dumped = None if slot.state in (SUPERSEDE, PASS) else source.dump(slot)
         change = self._change(address.group)
         if dumped is not None and lease.held:
             assert slot.expires is not None
@@ -236,7 +241,7 @@ class SharedCache(Cache):
         return slot if slot is not None and slot.is_fresh() else None
 
     async def put(self, source: Source, slot: Slot) -> None:
-        source.dump(slot)  # a value that can't be stored changes nothing
+        dumped = source.dump(slot)  # first: a value that can't be stored changes nothing
         await self.catch_up()
         address = self._address(source, slot.namespace, slot.key)
         await super().put(source, slot)
@@ -244,7 +249,7 @@ class SharedCache(Cache):
         try:
             with suppress(Down):
                 await lease.claim(ANY_VALUE, tuple)
-            await self._write(source, slot, lease, address, replaces=ANY_VALUE)
+            await self._write(slot, dumped, lease, address, replaces=ANY_VALUE)
         finally:
             lease.release(open=False)
 

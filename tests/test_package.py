@@ -12,8 +12,9 @@ from tests.helpers import ROOT, counting, python
 
 # From the bottom up. A module may import from its own package and from those before it.
 LAYERS = """
-    errors clock options keys events values addresses memory flight retry stores ledger journal
-    cache shared route session wrapping artifact dedup http documents otel cli __main__ __init__
+    errors clock options hints keys events values addresses memory flight retry stores ledger
+    journal cache shared route session wrapping artifact dedup http documents otel cli
+    __main__ __init__
 """
 
 

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
-import typing
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import update_wrapper
 from inspect import Parameter, Signature
 from keyword import iskeyword
-from types import SimpleNamespace
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
-from fetchcache import clock, options, wrapping
+from fetchcache import clock, hints, options, wrapping
 from fetchcache.dedup.current import recording_session
 from fetchcache.dedup.rules import Tool, output_hash
 from fetchcache.dedup.stub import Stub
@@ -178,12 +175,10 @@ def _wrapper(
 
 def _resolved(function: Any, signature: Signature) -> Signature:
     """`signature` with string annotations evaluated, each one that can be."""
-    scope = getattr(inspect.unwrap(function), "__globals__", {})
 
     def resolve(annotation: Any) -> Any:
         with suppress(Exception):  # a name that exists only for the type checker
-            holder = SimpleNamespace(__annotations__={"it": annotation})
-            return typing.get_type_hints(holder, scope, include_extras=True)["it"]
+            return hints.resolve(annotation, function, include_extras=True)
         return annotation
 
     return signature.replace(

@@ -99,9 +99,7 @@ class Exchange:
             self.forward = "fwd=request"
             return None
         slot = cache.memory.get(flight.namespace, flight.key)
-        reply: Reply | None = slot.value if slot else None
-        if reply is None or not reply.shareable or not self.visit.fits(reply.traits):
-            reply = None
+        reply: Reply | None = slot.value if slot and self.visit.can_use(slot.value) else None
         self.forward = "fwd=stale" if reply else "fwd=uri-miss"
         return reply
 

@@ -92,7 +92,7 @@ def _from_memory(visit: Visit, slot: Slot) -> ClientResponse | None:
 
 def _stale_for_error(visit: Visit, error: Exception | None) -> ClientResponse | None:
     slot = visit.cache.memory.get(visit.namespace, visit.key)
-    if slot is None or not slot.value.shareable or not visit.fits(slot.value.traits):
+    if slot is None or not visit.can_use(slot.value):
         return None
     left = _left(visit, slot)
     if not 0 <= -left < visit.config.stale_if_error or not _may_be_stale(visit, slot.value):
@@ -156,7 +156,7 @@ async def _from_flight(visit: Visit, refresh: bool) -> ClientResponse | None:
 
 async def _after_stale_from_store(visit: Visit) -> ClientResponse | None:
     slot = visit.cache.memory.get(visit.namespace, visit.key)
-    if slot is None or not slot.value.shareable or not visit.fits(slot.value.traits):
+    if slot is None or not visit.can_use(slot.value):
         return None
     return _from_memory(visit, slot) or await _from_flight(visit, refresh=True)
 
@@ -199,8 +199,7 @@ def _fits(live: ClientResponse, limit: int) -> bool:
 
 async def _only_if_cached(visit: Visit) -> ClientResponse:
     slot = await visit.cache.peek(Exchange(visit), visit.namespace, visit.key)
-    usable = slot and slot.value.shareable and visit.fits(slot.value.traits)
-    if slot and usable and (response := _from_memory(visit, slot)):
+    if slot and visit.can_use(slot.value) and (response := _from_memory(visit, slot)):
         return response
     none = Reply(HttpVersion11, 504, "Gateway Timeout", *fields_of(()), clock.wall())
     return visit.replay(none, "detail=only-if-cached")

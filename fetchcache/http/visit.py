@@ -64,6 +64,10 @@ class Visit:
     def fits(self, traits: dict[str, str]) -> bool:
         return all(self.trait(name) == value for name, value in traits.items())
 
+    def can_use(self, reply: Reply) -> bool:
+        """Whether `reply` may answer this request, freshness aside."""
+        return reply.shareable and self.fits(reply.traits)
+
     def step_aside(self, traits: dict[str, str]) -> None:
         """Move to a key beside the one whose response doesn't fit, so that both stay stored."""
         own = {name: self.trait(name) for name in traits}

@@ -20,6 +20,7 @@ from uuid import UUID
 import msgspec
 from msgspec import msgpack
 
+from fetchcache import hints
 from fetchcache.errors import UnstorableError
 
 _BUILTIN, _TYPED = b"b", b"t"
@@ -119,9 +120,7 @@ class Codec:
             annotation = inspect.signature(function).return_annotation
             if annotation is inspect.Signature.empty:
                 return cls(Any, name)
-            scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-            holder = types.SimpleNamespace(__annotations__={"return": annotation})
-            return cls(typing.get_type_hints(holder, scope)["return"], name)
+            return cls(hints.resolve(annotation, getattr(function, "func", function)), name)
         except (NameError, TypeError) as error:
             raise UnstorableError(f"the return type of {name} can't be stored: {error}") from None
 
