@@ -8,8 +8,9 @@ from unittest.mock import patch
 
 from benchmarks import core
 from benchmarks.harness import bounded, comparison_table, each, medians
-from fetchcache import Session, Stub, cached_artifact, clock, deduped, url_key
+from fetchcache import Session, Stub, cached_artifact, deduped, url_key
 from fetchcache.dedup.tokens import count_tokens
+from fetchcache.support import clock
 from tests.servers import MANUAL
 
 

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fetchcache.artifact import CachedFunction, cached_artifact
+    from fetchcache.core.events import Event, Stats
+    from fetchcache.core.retry import retrying
     from fetchcache.dedup.decorator import DedupedFunction, deduped
     from fetchcache.dedup.guard import Guard
     from fetchcache.dedup.stub import Stub
@@ -18,11 +19,10 @@ if TYPE_CHECKING:
         UncopyableError,
         UnstorableError,
     )
-    from fetchcache.events import Event, Stats
+    from fetchcache.functions.artifact import CachedFunction, cached_artifact
     from fetchcache.keys.doi import doi_key
     from fetchcache.keys.query import query_key
     from fetchcache.keys.url import UrlRules, normalize_url, url_key
-    from fetchcache.retry import retrying
     from fetchcache.session import Entry, Session
 
 __all__ = [
@@ -55,8 +55,8 @@ __all__ = [
 # Searched in order, lightest first. Names load at first use because `fetchcache run` starts
 # once for each command, and has no need of asyncio.
 _HOMES = (
-    "errors", "keys.url", "keys.doi", "keys.query", "events", "dedup.stub", "retry", "session",
-    "artifact", "dedup.guard", "dedup.decorator",
+    "errors", "keys.url", "keys.doi", "keys.query", "core.events", "dedup.stub", "core.retry",
+    "session", "functions.artifact", "dedup.guard", "dedup.decorator",
 )  # fmt: skip
 
 if not TYPE_CHECKING:  # or a misspelled name would pass the type checker

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from fetchcache.core.events import Event
 from fetchcache.errors import missing_extra
-from fetchcache.events import Event
 
 try:
     from opentelemetry import metrics

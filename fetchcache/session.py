@@ -8,16 +8,16 @@ from contextvars import ContextVar, Token
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from fetchcache import clock, options
-from fetchcache.cache import Cache
+from fetchcache.core.cache import Cache
+from fetchcache.core.copying import Pointer, freeze
+from fetchcache.core.events import Event, Stats
+from fetchcache.core.memory import Slot
+from fetchcache.dedup.calls import CallHistory
+from fetchcache.dedup.journal import Journal
 from fetchcache.errors import SessionClosedError
-from fetchcache.events import Event, Stats
-from fetchcache.journal import Journal
+from fetchcache.functions.loader import Route
 from fetchcache.keys.plain import Key, canonical
-from fetchcache.ledger import Ledger
-from fetchcache.memory import Slot
-from fetchcache.route import Route
-from fetchcache.values import Pointer, freeze
+from fetchcache.support import clock, options
 
 T = TypeVar("T", covariant=True)
 
@@ -74,13 +74,13 @@ class Session:
         self.id = id
         self._token: Token[Session | None] | None = None
         if id and store is not None:
-            from fetchcache.shared import SharedCache
+            from fetchcache.stores.tier import SharedCache
 
             self._cache: Cache = SharedCache(max_bytes, seconds, on_event, id, store)
         else:
             self._cache = Cache(max_bytes, seconds, on_event)
         meter = self._cache.meter
-        self._ledger = Journal(id, meter) if id and journal else Ledger(meter)
+        self._history = Journal(id, meter) if id and journal else CallHistory(meter)
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}: {self.stats}>"
@@ -159,7 +159,7 @@ class Session:
 
     def forget_calls(self) -> None:
         """Give every tool call its full output again, as after the agent's context is compacted."""
-        self._ledger.forget()
+        self._history.forget()
 
     async def aclose(self) -> None:
         """Cancel and await the flights. Callers that still wait get `SessionClosedError`."""

@@ -7,8 +7,9 @@ import aiohttp
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fetchcache import Session, clock, retrying
+from fetchcache import Session, retrying
 from fetchcache.http import wrap
+from fetchcache.support import clock
 from tests import servers
 from tests.helpers import check_invariants, needs_redis, until
 from tests.origin import Origin

@@ -25,8 +25,9 @@ def test_the_crawl_of_a_folder_keeps_to_the_site_and_its_robots(tmp_path):
     assert "to 3 pages (1 more missing, 0 failed)\n5 requests" in python(CRAWL, tmp_path)
 
 
-@pytest.mark.parametrize("target", ["no-such-folder", f"http://127.0.0.1:{servers.free_port()}/"])
+@pytest.mark.parametrize("target", ["no-such-folder", "http://127.0.0.1:{port}/"])
 def test_a_bad_target_is_a_clear_error(target):
+    target = target.format(port=servers.free_port())
     done = subprocess.run([sys.executable, CRAWL, target], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
 

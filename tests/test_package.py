@@ -10,22 +10,40 @@ from fetchcache import Session, deduped
 from fetchcache.otel import metrics_hook
 from tests.helpers import ROOT, counting, python
 
-# From the bottom up. A module may import from its own package and from those before it.
+# From the bottom up. A module may import from its own layer and from those before it. The record
+# of tool calls is one of the parts that a session builds, so it stands below the rest of dedup.
 LAYERS = """
-    errors clock options hints keys events values addresses memory flight retry stores ledger
-    journal cache shared route session wrapping artifact dedup http documents otel cli
-    __main__ __init__
+    errors support keys core stores hosts dedup.calls dedup.journal dedup.conversations
+    functions.loader session functions dedup agents http http.aiohttp http.__init__
+    documents otel cli __main__ __init__
 """
+SOURCES = {
+    ".".join(path.relative_to(ROOT / "fetchcache").with_suffix("").parts): ast.parse(
+        path.read_text()
+    )
+    for path in (ROOT / "fetchcache").rglob("*.py")
+}
+
+
+def imports(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def layer_of(name):
+    layers = LAYERS.split()
+    return layers.index(max((it for it in layers if f"{name}.".startswith(f"{it}.")), key=len))
 
 
 def test_imports_point_down():
-    layers = LAYERS.split()
-    for path in (ROOT / "fetchcache").rglob("*.py"):
-        own = layers.index(path.relative_to(ROOT / "fetchcache").parts[0].removesuffix(".py"))
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("fetchcache"):
-                for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert layers.index(name) <= own, f"{path} imports {name}"
+    for module, tree in SOURCES.items():
+        for name in imports(tree):
+            if name.startswith("fetchcache."):
+                imported = layer_of(name.removeprefix("fetchcache."))
+                assert imported <= layer_of(module), f"{module} imports {name}"
 
 
 def test_importing_loads_no_heavy_library():

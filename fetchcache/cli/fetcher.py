@@ -14,11 +14,11 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from fetchcache.addresses import address_of
 from fetchcache.http.hops import Hops
 from fetchcache.http.identity import HARMLESS_HEADERS
-from fetchcache.keys.secrets import digest
+from fetchcache.keys.addresses import address_of
 from fetchcache.keys.url import redact
+from fetchcache.support.hashing import digest
 
 Line = dict[str, Any]
 

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import click
 
-from fetchcache.addresses import DOI_RESOLVER, web_url
+from fetchcache.keys.addresses import DOI_RESOLVER, web_url
 from fetchcache.session import Session
 
 _HEADER = re.compile(r"([A-Za-z0-9!#$%&'*+.^_`|~-]+):[ \t]*([^\x00-\x08\x0a-\x1f\x7f]*)")

@@ -10,10 +10,10 @@ from typing import IO, Literal
 
 import click
 
+from fetchcache.core.events import Meter
+from fetchcache.dedup.journal import Journal
 from fetchcache.dedup.rules import Tool, output_hash
 from fetchcache.dedup.tokens import count_tokens
-from fetchcache.events import Meter
-from fetchcache.journal import Journal
 from fetchcache.keys.call import call_key
 
 _MAX_HELD = 16 * 1024 * 1024  # longer output streams through, and is never stubbed

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from fetchcache.errors import StoreError
-from fetchcache.keys.secrets import digest
 from fetchcache.stores import backend_factory
 from fetchcache.stores.protocol import EVERYTHING, Backend, Clear
+from fetchcache.support.hashing import digest
 
 
 async def _stats(backend: Backend) -> dict[str, int]:

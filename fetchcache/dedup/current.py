@@ -3,7 +3,7 @@
 import os
 from functools import lru_cache
 
-from fetchcache.flight import current_flight
+from fetchcache.core.singleflight import current_flight
 from fetchcache.session import Session, open_session
 
 

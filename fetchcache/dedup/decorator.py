@@ -10,15 +10,16 @@ from inspect import Parameter, Signature
 from keyword import iskeyword
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
-from fetchcache import clock, hints, options, wrapping
+from fetchcache.core.singleflight import Flight
+from fetchcache.dedup.calls import Call, CallHistory
 from fetchcache.dedup.current import recording_session
 from fetchcache.dedup.rules import Tool, output_hash
 from fetchcache.dedup.stub import Stub
 from fetchcache.dedup.tokens import Tokenizer, count_tokens
-from fetchcache.flight import Flight
-from fetchcache.keys.call import call_key, identity
-from fetchcache.ledger import Call, Ledger
+from fetchcache.keys.call import call_key
 from fetchcache.session import Session
+from fetchcache.support import clock, options, signatures
+from fetchcache.support.identity import identity
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -28,7 +29,7 @@ S = TypeVar("S")
 
 _CALL = """
     _fc_session = _fc_recording_session()
-    if _fc_session is None or not (_fc_window := _fc_tool.window_in(_fc_session._ledger)):
+    if _fc_session is None or not (_fc_window := _fc_tool.window_in(_fc_session._history)):
         return await _fc_function(*{args}, **{kwargs})
     _fc_values = {values}
     if {skip}:
@@ -38,8 +39,8 @@ _CALL = """
     except _fc_TypeError as _fc_error:
         raise _fc_self.needs_key(_fc_error) from None
     if not ({force} or _fc_self.verify):
-        _fc_call = _fc_tool.original(_fc_session._ledger, _fc_key, _fc_window)
-        if _fc_stub := _fc_call and _fc_tool.record_stub(_fc_session._ledger, _fc_key, _fc_call):
+        _fc_call = _fc_tool.original(_fc_session._history, _fc_key, _fc_window)
+        if _fc_stub := _fc_call and _fc_tool.record_stub(_fc_session._history, _fc_key, _fc_call):
             return _fc_stub if _fc_self.present is None else _fc_self.present(_fc_stub)
     return await _fc_self.run(_fc_session, _fc_key, {args}, {kwargs}, {force})
 """
@@ -118,7 +119,7 @@ def deduped(
     rules = Tool(tool, window, max_stubs, tokens, f"pass {force_param}=true to repeat")
 
     def decorate(function: Any) -> Any:
-        signature = _resolved(function, wrapping.signature_of("deduped", function))
+        signature = _resolved(function, signatures.signature_of("deduped", function))
         if force_param in signature.parameters:
             raise TypeError(
                 f"{tool} has a parameter of its own named {force_param!r}: give @deduped"
@@ -135,12 +136,12 @@ def _wrapper(
     function = runner.function
     names = list(signature.parameters)
     instance = ""
-    if names and (names[0] in ("self", "cls") and wrapping.is_method(function)):
+    if names and (names[0] in ("self", "cls") and signatures.is_method(function)):
         instance = f"(_fc_identity({names.pop(0)}),) + "
     elif hasattr(function, "__self__"):
         instance = "(_fc_identity(_fc_function.__self__),) + "
-    values = f"_fc_key_of({wrapping.key_arguments(key, signature)})" if key else ", ".join(names)
-    args, kwargs = wrapping.packed(signature)
+    values = f"_fc_key_of({signatures.key_arguments(key, signature)})" if key else ", ".join(names)
+    args, kwargs = signatures.packed(signature)
     body = _CALL.format(
         args=args,
         kwargs=kwargs,
@@ -163,7 +164,7 @@ def _wrapper(
         "self": runner,
         "tool": runner.tool,
     }
-    wrapper: Any = update_wrapper(wrapping.build(signature, body, scope), function)
+    wrapper: Any = update_wrapper(signatures.build(signature, body, scope), function)
     # Schema generators read one or the other, and neither can see the function's globals.
     wrapper.__signature__ = signature
     annotations = {p.name: p.annotation for p in parameters}
@@ -178,7 +179,7 @@ def _resolved(function: Any, signature: Signature) -> Signature:
 
     def resolve(annotation: Any) -> Any:
         with suppress(Exception):  # a name that exists only for the type checker
-            return hints.resolve(annotation, function, include_extras=True)
+            return signatures.resolve(annotation, function, include_extras=True)
         return annotation
 
     return signature.replace(
@@ -217,14 +218,14 @@ class _Runner:
             " which arguments identify a call."
         )
 
-    def _unchanged(self, ledger: Ledger, key: str, output: str) -> Stub | None:
-        original = self.tool.original(ledger, key, self.tool.window_in(ledger), output)
-        return None if original is None else self.tool.record_stub(ledger, key, original)
+    def _unchanged(self, history: CallHistory, key: str, output: str) -> Stub | None:
+        original = self.tool.original(history, key, self.tool.window_in(history), output)
+        return None if original is None else self.tool.record_stub(history, key, original)
 
     async def run(
         self, session: Session, key: str, args: tuple[Any, ...], kwargs: dict[str, Any], force: bool
     ) -> Any:
-        table, ledger = session._cache.flights.here(), session._ledger
+        table, history = session._cache.flights.here(), session._history
         shared = not (force or self.verify)
         flight = table.find(Tool, key) if shared else None
         if flight is None:
@@ -238,16 +239,16 @@ class _Runner:
         # No await from here to the return, so what is recorded is what a live caller gets.
         if output.taken:
             call = output.call
-            stub = self.tool.record_stub(ledger, key, call, counts=False) if call else None
+            stub = self.tool.record_stub(history, key, call, counts=False) if call else None
             if stub is None:
                 return await self.run(session, key, args, kwargs, force=True)
         else:
             output.taken = flight.void = True
             digest = output_hash(output.value) if self.verify else ""
-            stub = self._unchanged(ledger, key, digest) if self.verify and not force else None
+            stub = self._unchanged(history, key, digest) if self.verify and not force else None
             if stub is None:
                 cost = count_tokens(output.value, self.tool.tokenizer)
-                output.call = self.tool.record_full(ledger, key, cost, digest)
+                output.call = self.tool.record_full(history, key, cost, digest)
                 return output.value
         return stub if self.present is None else self.present(stub)
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from fetchcache import clock, options
 from fetchcache.dedup.current import recording_session
 from fetchcache.dedup.rules import Tool
 from fetchcache.keys.call import call_key, value_form
+from fetchcache.support import clock, options
 
 
 class Guard:
@@ -17,10 +17,10 @@ class Guard:
 
     def __init__(self, tool: Tool, key: str, force: bool) -> None:
         session = recording_session()
-        window = tool.window_in(session._ledger) if session else 0
-        self._ledger = session._ledger if session and window else None  # until committed
+        window = tool.window_in(session._history) if session else 0
+        self._history = session._history if session and window else None  # until committed
         self._tool, self._key = tool, key
-        repeats = None if force or not self._ledger else tool.original(self._ledger, key, window)
+        repeats = None if force or not self._history else tool.original(self._history, key, window)
         self._original = repeats
         self.hit = tool.stub_for(repeats, clock.wall())[0] if repeats else None
 
@@ -40,15 +40,15 @@ class Guard:
     def commit_full(self, tokens: int) -> int | None:
         """Record that output of this cost was handed out. Returns its number, if recorded."""
         options.whole_number("tokens", tokens, least=0)
-        ledger, self._ledger = self._ledger, None
-        call = ledger and self._tool.record_full(ledger, self._key, tokens)
+        history, self._history = self._history, None
+        call = history and self._tool.record_full(history, self._key, tokens)
         return call.number if call else None
 
     def commit_stub(self) -> bool:
         """Record that `hit` was handed out. Returns whether that could be recorded."""
         if self._original is None:
             raise RuntimeError("there is no stub to commit: guard.hit is None")
-        if not (self._ledger and self._tool.record_stub(self._ledger, self._key, self._original)):
+        if not (self._history and self._tool.record_stub(self._history, self._key, self._original)):
             return False
-        self._ledger = None
+        self._history = None
         return True

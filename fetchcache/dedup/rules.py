@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from fetchcache import clock, options
+from fetchcache.dedup.calls import Call, CallHistory
 from fetchcache.dedup.stub import DEFAULT_HINT, Stub
 from fetchcache.dedup.tokens import Tokenizer, count_tokens
 from fetchcache.keys.call import call_key
-from fetchcache.ledger import Call, Ledger
+from fetchcache.support import clock, options
 
 
 class Tool:
@@ -30,14 +30,14 @@ class Tool:
         self.tokenizer = tokenizer
         self.hint = hint
 
-    def window_in(self, ledger: Ledger) -> float:
-        return ledger.window if self.window is None else self.window
+    def window_in(self, history: CallHistory) -> float:
+        return history.window if self.window is None else self.window
 
     def original(
-        self, ledger: Ledger, key: str, window: float, output: str | None = None
+        self, history: CallHistory, key: str, window: float, output: str | None = None
     ) -> Call | None:
         """The call that this one repeats. With `output`, only if that hash is the same too."""
-        call = ledger.find(key)
+        call = history.find(key)
         if call is None or call.stubs >= self.max_stubs:
             return None
         if output is not None and not (output and output == call.output):
@@ -55,19 +55,23 @@ class Tool:
             shown = call.shown = self, stub, saved
         return shown[1:]
 
-    def record_full(self, ledger: Ledger, key: str, tokens: int, output: str = "") -> Call | None:
+    def record_full(
+        self, history: CallHistory, key: str, tokens: int, output: str = ""
+    ) -> Call | None:
         now = clock.wall()
         call = Call(0, tokens, output, now, now, 0)
-        return call if ledger.add(key, call) else None
+        return call if history.add(key, call) else None
 
-    def record_stub(self, ledger: Ledger, key: str, of: Call, counts: bool = True) -> Stub | None:
+    def record_stub(
+        self, history: CallHistory, key: str, of: Call, counts: bool = True
+    ) -> Stub | None:
         """The stub, or None if it couldn't be recorded: the limit on stubs would never come."""
         of.last = clock.wall()
         of.stubs += counts
-        if not ledger.add(key, of):
+        if not history.add(key, of):
             return None
         stub, saved = self.stub_for(of, of.last)
-        meter = ledger.meter
+        meter = history.meter
         meter.stubs += 1
         meter.tokens_saved += saved
         if meter.hook is not None:

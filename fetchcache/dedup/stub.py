@@ -3,7 +3,7 @@
 import json
 from typing import Literal, NoReturn, Self
 
-from fetchcache.values import Pointer
+from fetchcache.core.copying import Pointer
 
 DEFAULT_HINT = "pass force=true to repeat"
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sized
 from typing import Any
 
-from fetchcache.events import log
+from fetchcache.core.events import log
 
 Tokenizer = Callable[[str], int | Sized]
 

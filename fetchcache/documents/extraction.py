@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.message import Message
 
-from fetchcache import clock
 from fetchcache.documents.dates import published_at
 from fetchcache.errors import DocumentError
 from fetchcache.keys.url import redact
+from fetchcache.support import clock
 
 MAX_BODY = 32 * 1024 * 1024
 

@@ -14,14 +14,14 @@ from aiohttp import ClientResponse, ClientResponseError, ClientSession, RequestI
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from fetchcache.addresses import DOI_RESOLVER, address_of
 from fetchcache.documents.extraction import Document, check_size, extract, media_type
 from fetchcache.errors import DocumentError
+from fetchcache.functions.loader import Route
 from fetchcache.http.exchange import Exchange
 from fetchcache.http.hops import Hops
 from fetchcache.http.visit import Visit
+from fetchcache.keys.addresses import DOI_RESOLVER, address_of
 from fetchcache.keys.url import redact
-from fetchcache.route import Route
 
 _NAMESPACE = "fetchcache.documents"
 

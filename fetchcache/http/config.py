@@ -6,9 +6,9 @@ from typing import Any
 from aiohttp import ClientResponse
 from tenacity import AsyncRetrying
 
-from fetchcache import clock, options
+from fetchcache.core.retry import checked_policy
 from fetchcache.keys.url import UrlRules
-from fetchcache.retry import checked_policy
+from fetchcache.support import clock, options
 
 DEFAULT_TTL = 600.0
 

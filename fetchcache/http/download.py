@@ -15,11 +15,11 @@ from typing import Any
 
 from aiohttp import ClientConnectionError, ClientPayloadError, ClientResponse
 
-from fetchcache import clock
 from fetchcache.errors import SessionClosedError
 from fetchcache.http import internals, origin
 from fetchcache.http.reply import Reply
 from fetchcache.http.visit import Visit
+from fetchcache.support import clock
 
 _MAX_LAG = 16 * 1024 * 1024
 _MAX_PIECES = 100_000

@@ -9,16 +9,16 @@ from typing import Any
 
 from aiohttp import ClientResponse, HttpVersion11
 
-from fetchcache import clock
-from fetchcache.cache import Cache
-from fetchcache.flight import Flight
+from fetchcache.core.cache import Cache
+from fetchcache.core.memory import PASS, SUPERSEDE, Slot
+from fetchcache.core.retry import TRANSIENT_STATUSES
+from fetchcache.core.singleflight import Flight
 from fetchcache.http import freshness, internals, origin, policy
 from fetchcache.http.download import Download
 from fetchcache.http.reply import Reply, ReplySlot, fields_of
 from fetchcache.http.visit import Visit, age, label
-from fetchcache.keys.call import identity
-from fetchcache.memory import PASS, SUPERSEDE, Slot
-from fetchcache.retry import TRANSIENT_STATUSES
+from fetchcache.support import clock
+from fetchcache.support.identity import identity
 
 _REVALIDATION_SECONDS = 3600.0  # the least that a store keeps a stale response with a validator
 _NO_FIELDS = fields_of(())

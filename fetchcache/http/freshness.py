@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from fetchcache.clock import http_date
+from fetchcache.support.clock import http_date
 
 Headers = CIMultiDict[str] | CIMultiDictProxy[str]
 Directives = Mapping[str, str]

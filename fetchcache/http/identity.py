@@ -14,8 +14,8 @@ from aiohttp import (
 
 from fetchcache.http import freshness, internals, policy
 from fetchcache.http.config import Config
-from fetchcache.keys.call import identity
-from fetchcache.keys.secrets import digest
+from fetchcache.support.hashing import digest
+from fetchcache.support.identity import identity
 
 # Any other header may be a credential: there is no list of every name for an API key.
 HARMLESS_HEADERS = frozenset({

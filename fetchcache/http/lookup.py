@@ -6,15 +6,15 @@ from functools import partial
 
 from aiohttp import ClientConnectionError, ClientResponse, HttpVersion11
 
-from fetchcache import clock
+from fetchcache.core.memory import Slot
+from fetchcache.core.singleflight import Flight
 from fetchcache.errors import FetchCancelledError
-from fetchcache.flight import Flight
 from fetchcache.http import freshness, internals, origin, policy
 from fetchcache.http.download import Download
 from fetchcache.http.exchange import Abandoned, Exchange
 from fetchcache.http.reply import Reply, fields_of
 from fetchcache.http.visit import HIT, Visit, age, label
-from fetchcache.memory import Slot
+from fetchcache.support import clock
 
 _ERROR_STATUSES = frozenset({500, 502, 503, 504})  # RFC 5861
 

@@ -7,15 +7,15 @@ from weakref import WeakKeyDictionary
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, ClientSession
 from tenacity import AsyncRetrying
 
-from fetchcache import clock
-from fetchcache.events import log
+from fetchcache.core.events import log
+from fetchcache.core.retry import retrying
 from fetchcache.http import internals
 from fetchcache.http.config import Config
 from fetchcache.http.lookup import respond
 from fetchcache.http.visit import Visit, label
 from fetchcache.keys.url import UrlRules
-from fetchcache.retry import retrying
 from fetchcache.session import Session, open_session
+from fetchcache.support import clock
 
 C = TypeVar("C", bound=ClientSession)
 

@@ -6,11 +6,11 @@ from weakref import WeakKeyDictionary
 from aiohttp import ClientConnectionError, ClientRequest, ClientResponse, ClientResponseError
 from tenacity import RetryError
 
-from fetchcache import clock
-from fetchcache.cache import Cache
+from fetchcache.core.cache import Cache
+from fetchcache.core.retry import TRANSIENT_STATUSES, Fallback, retry_after, run_retrying
 from fetchcache.http import internals, policy
 from fetchcache.http.visit import Visit
-from fetchcache.retry import TRANSIENT_STATUSES, Fallback, retry_after, run_retrying
+from fetchcache.support import clock
 
 _LONGEST_PAUSE = 60.0
 _MAX_PAUSED_HOSTS = 10_000

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from aiohttp import HttpVersion
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from fetchcache.core.memory import Slot
 from fetchcache.http.internals import RawHeaders
-from fetchcache.memory import Slot
 
 Fields = tuple[CIMultiDictProxy[str], RawHeaders]
 

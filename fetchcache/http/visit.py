@@ -5,14 +5,14 @@ from __future__ import annotations
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, DummyCookieJar, StreamReader
 from yarl import URL
 
-from fetchcache import clock
-from fetchcache.cache import Cache
+from fetchcache.core.cache import Cache
 from fetchcache.http import freshness, internals, policy
 from fetchcache.http.config import Config
 from fetchcache.http.identity import variant
 from fetchcache.http.reply import Fields, Reply, with_field, with_status
-from fetchcache.keys.call import identity
-from fetchcache.keys.secrets import digest
+from fetchcache.support import clock
+from fetchcache.support.hashing import digest
+from fetchcache.support.identity import identity
 
 HIT = "hit"
 _NO_FLOW = internals.Flow()

@@ -1,9 +1,6 @@
 """The identity of a tool call: the same in every process, whatever order things were built in."""
 
 import dataclasses
-import os
-import weakref
-from collections import OrderedDict
 from collections.abc import Mapping, Set
 from datetime import date, time, timedelta
 from enum import Enum
@@ -12,15 +9,11 @@ from hashlib import sha256
 from pathlib import Path, PurePath
 from typing import Any
 
-from fetchcache.keys.secrets import digest
+from fetchcache.support.hashing import digest
 
 _SCALARS = frozenset({str, int, float, bool, complex, type(None)})
 _SMALL = frozenset({int, bool, type(None)})
 _NAMED_BY_TEXT = frozenset({"Decimal", "Fraction", "UUID", "URL", "AnyUrl", "IPv4Address"})
-_MAX_PINNED = 1024
-
-_identities: dict[int, str] = {}
-_pinned: OrderedDict[int, object] = OrderedDict()
 
 
 def call_key(tool: str, names: str, values: tuple[Any, ...]) -> str:
@@ -97,18 +90,3 @@ def _library_form(value: Any) -> Any:
     if isinstance(value, date | time | timedelta | range):
         return "value", repr(value)
     raise TypeError(f"a {kind.__name__} has no stable value")
-
-
-def identity(instance: object) -> str:
-    """A name for one object in this process that, unlike its id(), no later object inherits."""
-    address = id(instance)
-    if address not in _identities:
-        _identities[address] = os.urandom(16).hex()
-        try:
-            weakref.finalize(instance, _identities.pop, address, None)
-        except TypeError:
-            # Its end can't be seen, so keep it alive for as long as its name is known.
-            _pinned[address] = instance
-            if len(_pinned) > _MAX_PINNED:
-                del _identities[_pinned.popitem(last=False)[0]]
-    return f"{os.getpid()}:{_identities[address]}"

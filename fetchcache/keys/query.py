@@ -4,7 +4,7 @@ import re
 from unicodedata import normalize
 
 from fetchcache.keys.memo import MEMOS, Memo, checked
-from fetchcache.keys.secrets import digest
+from fetchcache.support.hashing import digest
 
 _OPERATORS = frozenset({"OR", "AND", "NOT"})
 _FIELDS = frozenset({"site", "filetype", "ext", "intitle", "inurl", "intext", "before", "after"})

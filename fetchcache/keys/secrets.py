@@ -1,7 +1,8 @@
 """Replaces the credentials that a URL can carry with hashes."""
 
 import re
-from hashlib import sha256
+
+from fetchcache.support.hashing import digest
 
 _HASHED = re.compile(r"sha256-[0-9a-f]{32}")
 _SECRET_ENDINGS = (
@@ -20,11 +21,6 @@ _SECRET_VALUE = re.compile(
 )
 # Where a password can sit in text that doesn't parse as a URL, or lacks its scheme.
 _LOOSE_USERINFO = re.compile(r"(?s)(.*?//)(.*)@|(?!mailto:)()([^\s/:@]*:\S*)@")
-
-
-def digest(text: str) -> str:
-    """128 bits of SHA-256, in hex."""
-    return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
 
 
 def hash_userinfo(userinfo: str) -> str:

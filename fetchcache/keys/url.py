@@ -10,9 +10,9 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote_plus
 
-from fetchcache import options
 from fetchcache.keys import secrets
 from fetchcache.keys.memo import MAX_INPUT, MEMOS, Memo, checked
+from fetchcache.support import options
 
 if TYPE_CHECKING:
     from yarl import URL

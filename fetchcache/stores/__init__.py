@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from fetchcache import options
 from fetchcache.errors import missing_extra
 from fetchcache.stores.protocol import Backend
+from fetchcache.support import options
 
 
 def backend_factory(url: str) -> Callable[[str], Backend]:

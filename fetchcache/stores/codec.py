@@ -20,8 +20,8 @@ from uuid import UUID
 import msgspec
 from msgspec import msgpack
 
-from fetchcache import hints
 from fetchcache.errors import UnstorableError
+from fetchcache.support import signatures
 
 _BUILTIN, _TYPED = b"b", b"t"
 _NATIVE = frozenset({str, bytes, float, bool, type(None)})
@@ -120,7 +120,7 @@ class Codec:
             annotation = inspect.signature(function).return_annotation
             if annotation is inspect.Signature.empty:
                 return cls(Any, name)
-            return cls(hints.resolve(annotation, getattr(function, "func", function)), name)
+            return cls(signatures.resolve(annotation, getattr(function, "func", function)), name)
         except (NameError, TypeError) as error:
             raise UnstorableError(f"the return type of {name} can't be stored: {error}") from None
 

@@ -6,8 +6,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from fetchcache import clock
-from fetchcache.stores.link import Link
+from fetchcache.stores.batcher import Batcher
 from fetchcache.stores.protocol import (
     LEASE_SECONDS,
     Address,
@@ -19,6 +18,7 @@ from fetchcache.stores.protocol import (
     Release,
     Renew,
 )
+from fetchcache.support import clock
 
 
 class Lease:
@@ -28,12 +28,20 @@ class Lease:
     that it waits on, directly or not. A waiter that meets a token of its own stops waiting.
     """
 
-    __slots__ = ("_address", "_blocked_by", "_claiming", "_link", "_renewal", "asked_at", "token")
+    __slots__ = (
+        "_address",
+        "_batcher",
+        "_blocked_by",
+        "_claiming",
+        "_renewal",
+        "asked_at",
+        "token",
+    )
 
-    def __init__(self, link: Link, address: Address) -> None:
-        self._link = link
+    def __init__(self, batcher: Batcher, address: Address) -> None:
+        self._batcher = batcher
         self._address = address
-        self.token = next(link.tokens)
+        self.token = next(batcher.tokens)
         self.asked_at = 0.0  # of the last claim: a value's life counts from no later than this
         self._claiming = False  # whether the store may have granted it unknown to us
         self._renewal: asyncio.TimerHandle | None = None
@@ -44,7 +52,7 @@ class Lease:
         return self._renewal is not None
 
     async def claim(self, reject: str, upstream: Callable[[], Iterable[Lease]]) -> Found | None:
-        """The value, or None once it is this flight's turn to fetch. Raises `Down`.
+        """The value, or None once it is this flight's turn to fetch. Raises `StoreUnavailable`.
 
         `upstream` gives the leases of this process that can't end until this one does.
         """
@@ -60,18 +68,18 @@ class Lease:
 
     def _ask(self, reject: str) -> asyncio.Future[Found | Granted | Busy | None]:
         self.asked_at = clock.monotonic()
-        return self._link.ask(Claim(self._address, self.token, reject))
+        return self._batcher.ask(Claim(self._address, self.token, reject))
 
     async def _wait(
         self, reject: str, upstream: Callable[[], Iterable[Lease]]
     ) -> Found | Granted | None:
-        link, group, woken = self._link, self._address.group, asyncio.Event()
-        pause, longest = link.backend.poll_seconds
+        batcher, group, woken = self._batcher, self._address.group, asyncio.Event()
+        pause, longest = batcher.backend.poll_seconds
         blocked: set[Lease] = set()
-        link.wakers.setdefault(group, set()).add(woken)
+        batcher.wakers.setdefault(group, set()).add(woken)
         try:
             while True:
-                link.listen()
+                batcher.listen()
                 woken.clear()  # before the claim, so that a fill just after it isn't missed
                 answer = await self._ask(reject)
                 if isinstance(answer, Found | Granted):
@@ -90,34 +98,34 @@ class Lease:
         finally:
             for lease in blocked:
                 del lease._blocked_by[self]
-            link.wakers[group].discard(woken)
-            if not link.wakers[group]:
-                del link.wakers[group]
+            batcher.wakers[group].discard(woken)
+            if not batcher.wakers[group]:
+                del batcher.wakers[group]
 
     def _note(self, waiter: Lease, blockers: frozenset[str]) -> None:
         changed = self._blocked_by.get(waiter) != blockers
         self._blocked_by[waiter] = blockers
         if changed and self._renewal is not None:
             self._renewal.cancel()
-            self._renewal = self._link.loop.call_later(0.05, self._renew)
+            self._renewal = self._batcher.loop.call_later(0.05, self._renew)
 
     def _schedule_renewal(self) -> None:
-        self._renewal = self._link.loop.call_later(LEASE_SECONDS / 4, self._renew)
+        self._renewal = self._batcher.loop.call_later(LEASE_SECONDS / 4, self._renew)
 
     def _renew(self) -> None:
         note = " ".join(frozenset().union(*self._blocked_by.values()))
-        self._link.post(Renew(self._address, self.token, note))
+        self._batcher.post(Renew(self._address, self.token, note))
         self._schedule_renewal()
 
     async def fill(self, data: bytes, life: float, change: str = "") -> bool:
-        """Whether the lease still held, and so the value was written. Raises `Down`."""
+        """Whether the lease still held, and so the value was written. Raises `StoreUnavailable`."""
         self._end()
-        return bool(await self._link.ask(Fill(self._address, self.token, data, life, change)))
+        return bool(await self._batcher.ask(Fill(self._address, self.token, data, life, change)))
 
     def release(self, open: bool) -> None:
         if self.held or self._claiming:
             self._end()
-            self._link.post(Release(self._address, self.token, open))
+            self._batcher.post(Release(self._address, self.token, open))
 
     def _end(self) -> None:
         if self._renewal is not None:

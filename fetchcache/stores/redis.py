@@ -89,7 +89,7 @@ class RedisBackend:
         self._clearing: AsyncIterator[list[re.Match[bytes]]] | None = None
 
     def _connect(self, kind: Any) -> Any:
-        # One retry replaces a connection that went stale. The link deals with anything worse.
+        # One retry replaces a connection that went stale. The batcher deals with anything worse.
         return kind.from_url(
             self._url,
             protocol=2,

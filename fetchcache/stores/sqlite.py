@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fetchcache import clock
 from fetchcache.errors import StoreError
 from fetchcache.stores import sqlite_file
 from fetchcache.stores.protocol import (
@@ -36,6 +35,7 @@ from fetchcache.stores.protocol import (
     Usage,
     tag_of,
 )
+from fetchcache.support import clock
 
 T = TypeVar("T")
 

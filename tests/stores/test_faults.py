@@ -189,7 +189,7 @@ async def sample(name) -> Record | None:
 
 async def test_a_version_1_store_opens(sqlite_url, tmp_path, connect, monkeypatch):
     shutil.copyfile(ROOT / "tests/data/store-v1.db", tmp_path / "store.db")
-    monkeypatch.setattr("fetchcache.clock.wall", lambda: 1_800_000_010.0)
+    monkeypatch.setattr("fetchcache.support.clock.wall", lambda: 1_800_000_010.0)
 
     async with Session("sample", store=sqlite_url, ttl=100) as session:
         assert await sample("record") == Record(MOMENT, (Pair(1, b"\xff"),), {"tag"})

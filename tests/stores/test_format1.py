@@ -22,7 +22,7 @@ def restore(client):
 
 @pytest.fixture(params=["sqlite", "redis", "cluster"])
 def sample(request, tmp_path, monkeypatch):
-    monkeypatch.setattr("fetchcache.clock.wall", lambda: WRITTEN_AT + 10)
+    monkeypatch.setattr("fetchcache.support.clock.wall", lambda: WRITTEN_AT + 10)
     if request.param == "sqlite":
         yield f"sqlite:///{shutil.copy(format1.DATA / 'every-kind-v1.db', tmp_path)}"
         return

@@ -57,7 +57,9 @@ async def test_after_a_failure_all_go_at_once_but_after_a_cancel_one_does(worker
     holder = start(worker(), gated.fetch("a"))
     await until(lambda: gated.calls)
     waiters = [start(session, gated.fetch("a")) for session in others]
-    await until(lambda: all(link.wakers for it in others for link in it._cache._links.values()))
+    await until(
+        lambda: all(batcher.wakers for it in others for batcher in it._cache._batchers.values())
+    )
     await asyncio.sleep(0.1)
     await gated.finish(OSError()) if how == "fail" else holder.cancel()
     await until(lambda: len(gated.calls) == then)

@@ -7,7 +7,8 @@ Python then binds every call itself, whichever way it is spelled, and at no cost
 import inspect
 from collections.abc import Callable, Iterator
 from inspect import Parameter, Signature
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, get_type_hints
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -98,3 +99,10 @@ def build(signature: Signature, body: str, scope: dict[str, Any]) -> Any:
     wrapper.__defaults__ = tuple(p.default for p in optional if p.kind in _POSITIONAL) or None
     wrapper.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
     return wrapper
+
+
+def resolve(annotation: Any, function: Any, *, include_extras: bool = False) -> Any:
+    """`annotation` with its strings evaluated in the module of `function`."""
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    return get_type_hints(holder, scope, include_extras=include_extras)["it"]

@@ -1,4 +1,4 @@
-"""A ledger that processes share: one append-only JSONL file, and no lock.
+"""A history that processes share: one append-only JSONL file, and no lock.
 
 Every record is one `write` of exactly `WIDTH` bytes to a file opened with O_APPEND, so records
 never interleave, and a record's offset gives it a number that no other can have. A stub's record
@@ -10,10 +10,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from fetchcache import clock
-from fetchcache.events import Meter
-from fetchcache.keys.secrets import digest
-from fetchcache.ledger import GENERATION, Call, Ledger
+from fetchcache.core.events import Meter
+from fetchcache.dedup.calls import GENERATION, Call, CallHistory
+from fetchcache.support import clock
+from fetchcache.support.hashing import digest
 
 WIDTH = 208
 _IDLE_SECONDS = 48 * 3600
@@ -42,7 +42,7 @@ def journal_path(session_id: str) -> Path:
     return state_folder() / f"journal-{digest(session_id)}.jsonl"
 
 
-class Journal(Ledger):
+class Journal(CallHistory):
     """Any trouble with the file means that nothing is found, so the caller gets full output."""
 
     def __init__(self, session_id: str, meter: Meter) -> None:

@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable, Hashable
 from enum import Enum
 from typing import Any, Protocol
 
-from fetchcache import clock
+from fetchcache.core.events import Event, Meter, Stats
+from fetchcache.core.memory import KEEP, SUPERSEDE, Memory, Slot
+from fetchcache.core.singleflight import Flight, Flights, FlightTable, current_flight
 from fetchcache.errors import CycleError, SessionClosedError
-from fetchcache.events import Event, Meter, Stats
-from fetchcache.flight import Flight, Flights, FlightTable, current_flight
 from fetchcache.keys.plain import Key
-from fetchcache.memory import KEEP, SUPERSEDE, Memory, Slot
+from fetchcache.support import clock
 
 _MAX_REENTRIES = 32
 

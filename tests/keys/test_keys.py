@@ -13,7 +13,7 @@ from fetchcache.keys.url import redact
 
 KEYS = {"url": url_key, "doi": doi_key, "query": query_key}
 # The project's own model-labelled examples of the rules.
-LINES = (Path(__file__).parent / "data/key-pairs.jsonl").read_text().splitlines()
+LINES = (Path(__file__).parents[1] / "data/key-pairs.jsonl").read_text().splitlines()
 
 pieces = st.lists(
     st.sampled_from([

@@ -10,8 +10,8 @@ from typing import Annotated
 import pytest
 
 from fetchcache import Guard, Session, Stub, cached_artifact, deduped, url_key
+from fetchcache.dedup.calls import GENERATION
 from fetchcache.dedup.tokens import count_tokens
-from fetchcache.ledger import GENERATION
 from tests.helpers import counting, python, settle, spawn
 
 OUTPUT = "word " * 80
@@ -311,7 +311,7 @@ async def test_tokens(session):
 async def test_memory_stays_bounded(session):
     for number in range(2 * GENERATION + 10):
         Guard.begin("t", number).commit_full(1)
-    assert len(session._ledger._recent) + len(session._ledger._older) <= 2 * GENERATION
+    assert len(session._history._recent) + len(session._history._older) <= 2 * GENERATION
     assert Guard.begin("t", 0).hit is None
     assert Guard.begin("t", GENERATION + 20).hit.call == GENERATION + 21
 

@@ -1,6 +1,6 @@
 """The cache with a store beneath its memory, shared by every worker of one session.
 
-A store's fault never fails a call: `Down` ends here, and the call goes on alone.
+A store's fault never fails a call: `StoreUnavailable` ends here, and the call goes on alone.
 """
 
 from __future__ import annotations
@@ -13,16 +13,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from fetchcache import clock
-from fetchcache.cache import Cache, Mode, Source
-from fetchcache.events import Event, log
-from fetchcache.flight import Flight, FlightTable
+from fetchcache.core.cache import Cache, Mode, Source
+from fetchcache.core.events import Event, log
+from fetchcache.core.memory import PASS, SUPERSEDE, Slot
+from fetchcache.core.singleflight import Flight, FlightTable
 from fetchcache.keys.plain import Key
-from fetchcache.keys.secrets import digest
-from fetchcache.memory import PASS, SUPERSEDE, Slot
 from fetchcache.stores import backend_factory, envelope
+from fetchcache.stores.batcher import Batcher, Health, StoreUnavailable
 from fetchcache.stores.lease import Lease
-from fetchcache.stores.link import Down, Health, Link
 from fetchcache.stores.protocol import (
     ANY_VALUE,
     CHANGES_SECONDS,
@@ -35,6 +33,8 @@ from fetchcache.stores.protocol import (
     Read,
     tag_of,
 )
+from fetchcache.support import clock
+from fetchcache.support.hashing import digest
 
 _TRUST_SECONDS = 2.0  # how long memory is believed after the log of changes was read
 _LONGEST_LIFE = 10 * 365 * 86400.0
@@ -56,7 +56,7 @@ class SharedCache(Cache):
         if ttl is None or math.isinf(ttl):
             raise ValueError("a store needs a finite ttl, to say how long its entries stay good")
         self._health = Health(self._count_fault)
-        self._links: dict[asyncio.AbstractEventLoop, Link] = {}
+        self._batchers: dict[asyncio.AbstractEventLoop, Batcher] = {}
         self._leases: dict[Flight, Lease] = {}
         self._writer = os.urandom(8).hex()  # marks this cache's own lines in the log
         # What to forget here when the log names a group.
@@ -64,7 +64,7 @@ class SharedCache(Cache):
         self._watch_limit = 1024
         self._cursor: str | None = None
         self._caught_up_at = 0.0
-        self._catching_up: dict[Link, asyncio.Future[Any]] = {}
+        self._catching_up: dict[Batcher, asyncio.Future[Any]] = {}
         self.trusted_until = -math.inf
 
     def _count_fault(self, error: BaseException) -> None:
@@ -73,14 +73,14 @@ class SharedCache(Cache):
         self.meter.store_errors += 1
         self.meter.emit("store_error", "store", "", error=error)
 
-    def _link(self) -> Link:
+    def _batcher(self) -> Batcher:
         loop = asyncio.get_running_loop()
-        link = self._links.get(loop)
-        if link is None or (link.task.done() and not self.closed):
-            self._links = {old: it for old, it in self._links.items() if not it.task.done()}
+        batcher = self._batchers.get(loop)
+        if batcher is None or (batcher.task.done() and not self.closed):
+            self._batchers = {old: it for old, it in self._batchers.items() if not it.task.done()}
             clear = Clear(self._change(EVERYTHING))
-            link = self._links[loop] = Link(self._connect, self._health, clear)
-        return link
+            batcher = self._batchers[loop] = Batcher(self._connect, self._health, clear)
+        return batcher
 
     def _change(self, group: str) -> str:
         return f"{self._writer} {group}"
@@ -112,16 +112,18 @@ class SharedCache(Cache):
         now = clock.monotonic()
         if now < self.trusted_until or self.closed:
             return
-        link = self._link()
-        reading = self._catching_up.get(link)
+        batcher = self._batcher()
+        reading = self._catching_up.get(batcher)
         if reading is None:
-            reading = self._catching_up[link] = link.ask(Changes(self._cursor))
-            reading.add_done_callback(partial(self._apply_changes, link, now))
-        with suppress(Down):
+            reading = self._catching_up[batcher] = batcher.ask(Changes(self._cursor))
+            reading.add_done_callback(partial(self._apply_changes, batcher, now))
+        with suppress(StoreUnavailable):
             await asyncio.shield(reading)
 
-    def _apply_changes(self, link: Link, asked_at: float, reading: asyncio.Future[Any]) -> None:
-        del self._catching_up[link]
+    def _apply_changes(
+        self, batcher: Batcher, asked_at: float, reading: asyncio.Future[Any]
+    ) -> None:
+        del self._catching_up[batcher]
         if reading.exception() is not None:
             self.trusted_until = clock.monotonic() + min(self._health.backoff, _TRUST_SECONDS)
             return
@@ -154,13 +156,13 @@ class SharedCache(Cache):
 
     async def _through_store(self, address: Address, mode: Mode, flight: Flight) -> Slot | None:
         """A flight's work: take the store's value, or wait for it, or fetch and fill it."""
-        lease = self._leases[flight] = Lease(self._link(), address)
+        lease = self._leases[flight] = Lease(self._batcher(), address)
         reject = ANY_VALUE if mode is Mode.REFRESH else ""
         try:
             while True:
                 try:
                     found = await lease.claim(reject, partial(self._upstream_leases, flight))
-                except Down:
+                except StoreUnavailable:
                     break
                 if found is None:
                     break
@@ -224,10 +226,10 @@ class SharedCache(Cache):
             ttl = min(slot.expires - clock.monotonic(), _LONGEST_LIFE)
             facts = envelope.Facts(ttl, grace, slot.stored_at, slot.seconds, slot.claims)
             data = envelope.seal(lease.token, facts, body)
-            with suppress(Down):
+            with suppress(StoreUnavailable):
                 return await lease.fill(data, ttl + grace, change if replaces == ANY_VALUE else "")
         if replaces and slot.state != PASS:  # the store must not go on serving the older value
-            self._link().post(Drop(address, change))
+            self._batcher().post(Drop(address, change))
         return True
 
     async def peek(self, source: Source, namespace: Hashable, key: Key) -> Slot | None:
@@ -235,8 +237,8 @@ class SharedCache(Cache):
         slot = await super().peek(source, namespace, key)
         if slot is None and not source.private:
             asked_at = clock.monotonic()
-            with suppress(Down):
-                if found := await self._link().ask(Read(self._address(source, namespace, key))):
+            with suppress(StoreUnavailable):
+                if found := await self._batcher().ask(Read(self._address(source, namespace, key))):
                     slot = self._decode(source, namespace, key, found, asked_at)
         return slot if slot is not None and slot.is_fresh() else None
 
@@ -245,9 +247,9 @@ class SharedCache(Cache):
         await self.catch_up()
         address = self._address(source, slot.namespace, slot.key)
         await super().put(source, slot)
-        lease = Lease(self._link(), address)
+        lease = Lease(self._batcher(), address)
         try:
-            with suppress(Down):
+            with suppress(StoreUnavailable):
                 await lease.claim(ANY_VALUE, tuple)
             await self._write(slot, dumped, lease, address, replaces=ANY_VALUE)
         finally:
@@ -256,20 +258,20 @@ class SharedCache(Cache):
     async def invalidate(self, source: Source, namespace: Hashable, key: Key | None) -> None:
         address = self._address(source, namespace, key)
         self.forget(namespace, key)
-        with suppress(Down):
-            await self._link().ask(Drop(address, self._change(address.group)))
+        with suppress(StoreUnavailable):
+            await self._batcher().ask(Drop(address, self._change(address.group)))
 
     async def clear(self) -> None:
         self.forget_all()
-        with suppress(Down):
-            await self._link().ask(Clear(self._change(EVERYTHING)))
+        with suppress(StoreUnavailable):
+            await self._batcher().ask(Clear(self._change(EVERYTHING)))
 
     async def aclose(self) -> None:
         await super().aclose()
-        for loop, link in list(self._links.items()):
+        for loop, batcher in list(self._batchers.items()):
             if loop is asyncio.get_running_loop():
-                link.close_soon()
-                await asyncio.wait([link.task])
+                batcher.close_soon()
+                await asyncio.wait([batcher.task])
             else:
                 with suppress(RuntimeError):  # that loop has closed
-                    loop.call_soon_threadsafe(link.close_soon)
+                    loop.call_soon_threadsafe(batcher.close_soon)

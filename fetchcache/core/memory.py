@@ -9,10 +9,10 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
-from fetchcache import clock
-from fetchcache.events import Meter
+from fetchcache.core.copying import Thaw
+from fetchcache.core.events import Meter
 from fetchcache.keys.plain import Key
-from fetchcache.values import Thaw
+from fetchcache.support import clock
 
 # The slot, its numbers, its places in a table and on the ring, and two object headers.
 _SLOT_BYTES = 380

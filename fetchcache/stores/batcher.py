@@ -33,12 +33,12 @@ _PATIENCE = 12
 _Request = tuple[Operation, asyncio.Future[Any] | None]
 
 
-class Down(Exception):
+class StoreUnavailable(Exception):
     """The store is faulty just now. It never reaches a caller."""
 
 
 class Health:
-    """A store's state, shared by a session's links, and the invalidations that it has missed."""
+    """A store's state, shared by a session's batchers, and the invalidations that it has missed."""
 
     def __init__(self, on_fault: Callable[[BaseException], None]) -> None:
         self.on_fault = on_fault
@@ -57,7 +57,7 @@ class Health:
             self.owed = {None: clear}
 
 
-class Link:
+class Batcher:
     def __init__(self, connect: Callable[[], Backend], health: Health, clear: Clear) -> None:
         self.backend = connect()
         self.loop = asyncio.get_running_loop()
@@ -76,14 +76,14 @@ class Link:
         self.task = self.loop.create_task(self._serve(), context=Context())
 
     def ask(self, operation: Operation) -> asyncio.Future[Any]:
-        """The operation's result, or `Down`. It runs even if the future is cancelled."""
+        """The operation's result, or `StoreUnavailable`. Cancelling doesn't stop it."""
         future = self.loop.create_future()
         self.post(operation, future)
         return future
 
     def post(self, operation: Operation, future: asyncio.Future[Any] | None = None) -> None:
         if self._health.backoff or self.task.done():
-            self._refuse([(operation, future)], Down())
+            self._refuse([(operation, future)], StoreUnavailable())
         else:
             self._queue.append((operation, future))
             self._ready.set()
@@ -113,7 +113,7 @@ class Link:
                 await self._drain()
         finally:  # also when asyncio.run ends under a long-lived session
             self._closing = True
-            self._refuse_queue(Down())
+            self._refuse_queue(StoreUnavailable())
             if self._retry is not None:
                 self._retry.cancel()
             await _stop(self._listener)
@@ -140,7 +140,7 @@ class Link:
                 return
             health.opened = True
             health.fail(error)
-            self._refuse_queue(Down())
+            self._refuse_queue(StoreUnavailable())
 
     def _batch(self) -> list[Operation]:
         batch, size = [], 0

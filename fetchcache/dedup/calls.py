@@ -4,7 +4,7 @@ import os
 from functools import cached_property
 from typing import Any
 
-from fetchcache.events import Meter
+from fetchcache.core.events import Meter
 
 DEFAULT_WINDOW = 180.0
 # Calls in one generation; two are kept. No agent's context holds this many outputs, and a call
@@ -34,7 +34,7 @@ def window_from_environment() -> float:
     return float(text) if text.isascii() and text.isdigit() else DEFAULT_WINDOW
 
 
-class Ledger:
+class CallHistory:
     """Every call takes a number, stubs too, so the numbers match the agent's own count."""
 
     def __init__(self, meter: Meter) -> None:

@@ -7,13 +7,13 @@ from functools import partial, update_wrapper
 from inspect import Signature
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
-from fetchcache import clock, options, wrapping
-from fetchcache.events import log
+from fetchcache.core.events import log
+from fetchcache.core.retry import checked_policy
+from fetchcache.functions.loader import OwnNamespace, Route
 from fetchcache.keys.memo import MEMOS
 from fetchcache.keys.plain import Key, canonical
-from fetchcache.retry import checked_policy
-from fetchcache.route import OwnNamespace, Route
 from fetchcache.session import Entry, current_session, entry_of, open_session
+from fetchcache.support import clock, options, signatures
 
 if TYPE_CHECKING:
     from tenacity import AsyncRetrying
@@ -136,12 +136,12 @@ def cached_artifact(
     )
 
     def decorate(function: Any) -> Any:
-        signature = wrapping.signature_of("cached_artifact", function)
+        signature = signatures.signature_of("cached_artifact", function)
         arguments = _key_arguments(key, function, signature)
         name = OwnNamespace(function) if namespace is None else namespace
         wrapper = _Artifact(make_route(function), name).wrapper(signature, key, arguments)
         return (
-            update_wrapper(_Method(wrapper), wrapper) if wrapping.is_method(function) else wrapper
+            update_wrapper(_Method(wrapper), wrapper) if signatures.is_method(function) else wrapper
         )
 
     return decorate
@@ -152,9 +152,9 @@ def _key_arguments(key: Callable[..., Any], function: Any, signature: Signature)
     force = getattr(function, "_fetchcache_force", None)
     own = [p for p in signature.parameters.values() if p.name != force]
     try:
-        return wrapping.key_arguments(key, signature.replace(parameters=own))
+        return signatures.key_arguments(key, signature.replace(parameters=own))
     except TypeError:
-        return wrapping.key_arguments(key, signature)
+        return signatures.key_arguments(key, signature)
 
 
 class _Artifact:
@@ -166,7 +166,7 @@ class _Artifact:
         self._warned = False
 
     def wrapper(self, signature: Signature, key: Callable[..., Any], arguments: str) -> Any:
-        args, kwargs = wrapping.packed(signature)
+        args, kwargs = signatures.packed(signature)
         parts = {"arguments": arguments, "args": args, "kwargs": kwargs}
         memo = next((memo for known, memo in MEMOS.items() if known is key), None)
         find_key = _MEMOIZED_KEY if memo is not None and arguments.isidentifier() else _ANY_KEY
@@ -183,10 +183,10 @@ class _Artifact:
             "unknown": (KeyError, TypeError),
         }
         body = _CALL.format(find_key=find_key.format(**parts), **parts)
-        wrapper = update_wrapper(wrapping.build(signature, body, scope), self._route.function)
+        wrapper = update_wrapper(signatures.build(signature, body, scope), self._route.function)
         for action in (self.refresh, self.invalidate, self.entry):
             scope = {"action": action, "key_of": key}
-            control = wrapping.build(signature, _CONTROL.format(**parts), scope)
+            control = signatures.build(signature, _CONTROL.format(**parts), scope)
             control.__qualname__ = f"{wrapper.__qualname__}.{action.__name__}"
             setattr(wrapper, action.__name__, control)
         return wrapper

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from fetchcache import clock, options
+from fetchcache.support import clock, options
 
 if TYPE_CHECKING:
     from tenacity import AsyncRetrying, RetryCallState

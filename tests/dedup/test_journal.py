@@ -8,7 +8,7 @@ import time
 import pytest
 
 from fetchcache import Guard, Session, Stub, deduped
-from fetchcache.journal import WIDTH, journal_path, state_folder
+from fetchcache.dedup.journal import WIDTH, journal_path, state_folder
 from tests.helpers import ROOT, python
 
 APPEND = """
@@ -57,7 +57,7 @@ async def test_records_hold_only_hashes_and_counts(path):
 async def test_version_1_opens(path, monkeypatch):
     path.parent.mkdir()
     path.write_bytes((ROOT / "tests/data/journal-v1.jsonl").read_bytes())
-    monkeypatch.setattr("fetchcache.clock.wall", lambda: 1_800_000_060.0)
+    monkeypatch.setattr("fetchcache.support.clock.wall", lambda: 1_800_000_060.0)
     with Session("s", journal=True).use():
         stub, hit = await read("a"), Guard.begin("grep", "path=a.py").hit
     assert (stub.call, stub.age, hit.call, hit.tokens) == (1, 60, 3, 500)

@@ -9,14 +9,14 @@ from collections.abc import Awaitable, Callable, Hashable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from fetchcache import clock, options
-from fetchcache.cache import Cache
+from fetchcache.core.cache import Cache
+from fetchcache.core.copying import Pointer, freeze
+from fetchcache.core.memory import PASS, SUPERSEDE, Slot
+from fetchcache.core.retry import Fallback, run_retrying
+from fetchcache.core.singleflight import Flight
 from fetchcache.errors import UnstorableError
-from fetchcache.flight import Flight
 from fetchcache.keys.plain import Key
-from fetchcache.memory import PASS, SUPERSEDE, Slot
-from fetchcache.retry import Fallback, run_retrying
-from fetchcache.values import Pointer, freeze
+from fetchcache.support import clock, options
 
 if TYPE_CHECKING:
     from tenacity import AsyncRetrying

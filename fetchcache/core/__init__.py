@@ -1,0 +1,1 @@
+"""The engine: look up, join or start a flight, load, and commit."""

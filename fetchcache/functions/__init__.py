@@ -1,0 +1,1 @@
+"""The decorators that cache a coroutine function."""
