@@ -1,0 +1,29 @@
+"""Line numbers as tools print them: `cat -n`, `grep -n` and the file viewers of agents."""
+
+import re
+
+_NUMBER = r"( {0,12}[0-9]{1,9})(?:\t|→| ?[|│]|[:.] ?|-| |(?=\r?$))"
+_AT_START = re.compile(_NUMBER)
+_AFTER_NEWLINE = re.compile(f"\n{_NUMBER}", re.MULTILINE)
+
+
+def unnumbered(text: str) -> list[str]:
+    """The lines of `text` without their printed numbers, which an edit further up would change."""
+    return _AFTER_NEWLINE.sub("\n", f"\n{text}").split("\n")[1:]
+
+
+def number_of(line: str) -> int | None:
+    found = _AT_START.match(line)
+    return int(found[1]) if found else None
+
+
+def renumbered(line: str, shift: int) -> str | None:
+    """`line` with `shift` added to its number, padded as it was. None if it has no number."""
+    found = _AT_START.match(line)
+    if found is None:
+        return None
+    old = found[1]
+    new = str(int(old) + shift)
+    if old[0] in " 0":
+        new = new.rjust(len(old), old[0])
+    return new + line[len(old) :]
