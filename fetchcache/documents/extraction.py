@@ -1,32 +1,14 @@
 """From a body to its text. The parsers are imported at first use, off the event loop."""
 
-import os
-import threading
-from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from email.message import Message
 
-from fetchcache.documents.dates import published_at
+from fetchcache.documents import media
+from fetchcache.documents.content import Content, Format, Span
+from fetchcache.documents.paging import markdown_outline, split_pages
 from fetchcache.errors import DocumentError
 from fetchcache.keys.url import redact
 from fetchcache.support import clock
-
-MAX_BODY = 32 * 1024 * 1024
-
-_HTML = ("text/html", "application/xhtml+xml")
-_PDF = ("application/pdf", "application/x-pdf")
-_TEXT = ("text/plain", "text/markdown")
-_UNLABELLED = ("", "application/octet-stream", "binary/octet-stream")
-
-# PDFium is not thread-safe, and a child forked while it is busy would find it locked for ever.
-_pdfium = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_pdfium.acquire, after_in_parent=_pdfium.release, after_in_child=_pdfium.release
-    )
-
-_Content = tuple[str, str | None, datetime | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,80 +21,54 @@ class Document:
     published_at: datetime | None
     fetched_at: datetime
     content_type: str
+    # For `pages`: where in `text` a heading or a PDF's page begins, and where code and tables lie.
+    section_starts: tuple[int, ...] = field(default=(), repr=False, compare=False)
+    unbroken_spans: tuple[Span, ...] = field(default=(), repr=False, compare=False)
+
+    def pages(self, max_tokens: int) -> list[str]:
+        """The text in pieces of at most `max_tokens`, by dedup's estimate. They join to `text`."""
+        return split_pages(self.text, max_tokens, self.section_starts, self.unbroken_spans)
 
 
-def media_type(content_type: str, url: str) -> str:
-    """The bare type. Raises `DocumentError` for one that can't hold a document."""
-    kind = content_type.partition(";")[0].strip().lower()
-    if kind not in (*_HTML, *_PDF, *_TEXT, *_UNLABELLED):
-        raise DocumentError(f"{redact(url)} is {kind!r}, not HTML, PDF or plain text")
-    return kind
+def media_type(content_type: str, url: str) -> None:
+    """Raises `DocumentError` for a label that can't hold a document."""
+    media.media_type(content_type, b" - %PDF-", url)
 
 
-def check_size(size: int, url: str) -> None:
-    if size > MAX_BODY:
-        raise DocumentError(f"{redact(url)} is over the limit of {MAX_BODY >> 20} MiB")
+check_size = media.check_size
 
 
-def extract(body: bytes, *, url: str, content_type: str) -> Document:
-    """The document in an HTML, PDF or plain-text body. `content_type` is the whole header."""
+def check_format(format: str) -> None:
+    if format not in ("text", "markdown"):
+        raise ValueError(f"format must be 'text' or 'markdown', not {format!r}")
+
+
+def extract(body: bytes, *, url: str, content_type: str, format: Format = "text") -> Document:
+    """The document in an HTML, PDF or text body. `content_type` is the whole header."""
     if not isinstance(body, bytes):
         raise TypeError(f"body must be bytes, not {type(body).__name__}")
+    check_format(format)
     url = str(url)
-    check_size(len(body), url)
-    kind = media_type(content_type, url)
-    if kind in _UNLABELLED:  # as repositories often serve their PDFs
-        if not body.startswith(b"%PDF-"):
-            raise DocumentError(f"{redact(url)} has no usable Content-Type, and is not a PDF")
-        kind = _PDF[0]
+    media.check_size(len(body), url)
+    kind = media.media_type(content_type, body, url)
     try:
-        if kind in _PDF:
-            content = _from_pdf(body)
-        else:
-            text = _decoded(body, content_type, kind in _HTML)
-            content = _from_html(text) if kind in _HTML else (text, None, None)
+        text, title, published, sections, spans = _content(body, url, content_type, kind, format)
     except Exception as error:
         raise DocumentError(f"{redact(url)} can't be read as {kind}: {error}") from None
-    return Document(url, *content, datetime.fromtimestamp(clock.wall(), UTC), kind)
+    fetched = datetime.fromtimestamp(clock.wall(), UTC)
+    return Document(url, text, title, published, fetched, kind, sections, spans)
 
 
-def _decoded(body: bytes, content_type: str, is_html: bool) -> str:
-    from w3lib.encoding import html_to_unicode
+def _content(body: bytes, url: str, content_type: str, kind: str, format: Format) -> Content:
+    if kind in media.PDF:
+        from fetchcache.documents.pdf import read_pdf
 
-    header = Message()
-    header["Content-Type"] = content_type
-    # Plain text declares nothing itself, even if it quotes a <meta> tag.
-    charset = header.get_content_charset("" if is_html else "utf-8")
-    text = html_to_unicode(f"charset={charset}", body)[1]
-    if "\0" in text[:1024]:
-        raise ValueError("it is binary data")
-    return text
+        return read_pdf(body)
+    text = media.decoded(body, content_type, kind)
+    if kind in media.HTML:
+        from fetchcache.documents.html import read_html
 
-
-def _from_html(html: str) -> _Content:
-    import trafilatura
-
-    tree = trafilatura.load_html(html if "<html" in html[:4096].lower() else f"<html>{html}")
-    if tree is None:
-        raise ValueError("there is no HTML in it")
-    published = published_at(tree)
-    title = trafilatura.metadata.extract_title(tree)
-    text = trafilatura.extract(tree, include_comments=False)
-    if not text:
-        raise ValueError("it has no text")
-    return text, title or None, published
-
-
-def _from_pdf(body: bytes) -> _Content:
-    import pypdfium2
-
-    pages = []
-    with _pdfium, closing(pypdfium2.PdfDocument(body)) as pdf:
-        title = pdf.get_metadata_value("Title").strip()
-        for number in range(len(pdf)):
-            with closing(pdf[number]) as page, closing(page.get_textpage()) as text:
-                pages.append(text.get_text_bounded().replace("\r\n", "\n"))
-    if not any(page.strip() for page in pages):
-        raise ValueError("it has no text layer")
-    # Its creation time is when the file was made, which is not when the work was published.
-    return "\n\n".join(pages), title or None, None
+        return read_html(text, url, format)
+    # Markdown is as often served as plain text as under its own name.
+    outline = markdown_outline(text) if kind.endswith(("markdown", "plain")) else ((), ())
+    return Content(text, None, None, *outline)

@@ -10,36 +10,8 @@ from aiohttp import web
 
 from fetchcache import DocumentError, Session
 from fetchcache.documents import extract, fetch_document
+from tests.documents.samples import html
 from tests.origin import text
-
-PROSE = "Kelp forests take up carbon as they grow, and the café sells none of it. " * 5
-
-
-def html(head="", body="", prose=PROSE):
-    return (
-        f"<html><head><title>Kelp</title>{head}</head>"
-        f"<body><article><p>{prose}</p></article>{body}</body></html>"
-    )
-
-
-def pdf(words):
-    stream = f"BT /F1 12 Tf 20 100 Td ({words}) Tj ET"
-    objects = [
-        "<</Type/Catalog/Pages 2 0 R>>",
-        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
-        "<</Type/Page/Parent 2 0 R/MediaBox[0 0 300 200]/Contents 4 0 R"
-        "/Resources<</Font<</F1<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>>",
-        f"<</Length {len(stream)}>>\nstream\n{stream}\nendstream",
-        "<</Title(A paper)/CreationDate(D:20200101000000Z)>>",
-    ]
-    body = "".join(f"{number} 0 obj\n{it}\nendobj\n" for number, it in enumerate(objects, 1))
-    return f"%PDF-1.4\n{body}trailer\n<</Root 1 0 R/Info 5 0 R>>\n%%EOF".encode()
-
-
-def read(body, content_type="text/html", url="http://h/"):
-    return extract(
-        body if isinstance(body, bytes) else body.encode(), url=url, content_type=content_type
-    )
 
 
 @pytest.fixture(params=["plain", "wrapped"])
@@ -60,95 +32,6 @@ class CountingPool(ThreadPoolExecutor):
 def pool():
     with CountingPool() as pool:
         yield pool
-
-
-def test_html():
-    comments = '<div id="comments"><p>First! What a wonderful article about seaweed.</p></div>'
-    document = read(html(body=comments), "Text/HTML; charset=utf-8")
-    assert (document.text, document.title) == (PROSE.strip(), "Kelp")
-    assert (document.content_type, document.fetched_at.tzinfo) == ("text/html", UTC)
-    with pytest.raises(AttributeError):
-        document.text = ""
-    assert read("<p>A fragment of a page.</p>").text == "A fragment of a page."
-
-
-@pytest.mark.parametrize(
-    ("head", "body", "expected"),
-    [
-        (
-            '<meta property="article:published_time" content="2024-03-05T10:30:00+02:00">',
-            "",
-            "2024-03-05T10:30:00+02:00",
-        ),
-        (
-            '<meta name="citation_publication_date" content="2024/03/05">',
-            "",
-            "2024-03-05T00:00:00+00:00",
-        ),
-        (
-            '<script type="application/ld+json">{"datePublished": "2024-03-05T23:30:00Z"}</script>',
-            "",
-            "2024-03-05T23:30:00+00:00",
-        ),
-        (
-            "",
-            '<time itemprop="datePublished" datetime="2024-03-05">March</time>',
-            "2024-03-05T00:00:00+00:00",
-        ),
-        ("", "<footer>Copyright 2001-2023. The flood of 12 May 2019 was the worst.</footer>", None),
-        ('<meta name="citation_publication_date" content="2024">', "", None),
-        ('<meta property="article:modified_time" content="2024-03-05">', "", None),
-        ('<meta property="og:image" content="http://h/2021/04/09/a.png">', "", None),
-    ],
-)
-def test_a_date_is_stated_or_none(head, body, expected):
-    published = read(html(head, body), url="http://h/2020/01/02/kelp").published_at
-    assert (published and published.isoformat()) == expected
-
-
-@pytest.mark.parametrize(
-    ("body", "content_type"),
-    [
-        (html().encode("latin-1"), 'text/html; charset="ISO-8859-1"'),
-        (html('<meta charset="windows-1252">').encode("cp1252"), "text/html"),
-        (html('<meta charset="koi8-r">').encode(), "text/html; charset=utf-8"),
-        (
-            ('<?xml version="1.0" encoding="latin1"?>' + html()).encode("latin-1"),
-            "application/xhtml+xml",
-        ),
-        (html().encode("utf-16"), "text/html"),
-        (PROSE.encode("utf-8-sig"), "text/plain"),
-        (PROSE.encode("mac-roman"), "text/plain; charset=macintosh"),
-    ],
-)
-def test_declared_encodings(body, content_type):
-    assert read(body, content_type).text.strip() == PROSE.strip()
-
-
-@pytest.mark.parametrize("content_type", ["application/pdf", "application/octet-stream"])
-def test_pdf_from_many_threads(content_type):
-    with ThreadPoolExecutor(8) as pool:
-        documents = list(pool.map(lambda n: read(pdf(f"Page {n}"), content_type), range(50)))
-    assert [document.text for document in documents] == [f"Page {n}" for n in range(50)]
-    assert (documents[0].title, documents[0].published_at) == ("A paper", None)
-
-
-@pytest.mark.parametrize(
-    ("body", "content_type", "cause"),
-    [
-        (b"\x89PNG", "image/png", "image/png"),
-        (b"%PDF-1.4 and no more", "application/pdf", "can't be read"),
-        (pdf(""), "application/pdf", "no text"),
-        (b"", "text/html", "can't be read"),
-        (b"\0\1\2", "text/plain", "binary"),
-        (b"what is this", "", "Content-Type"),
-        (b" " * (2**25 + 1), "text/plain", "32 MiB"),
-    ],
-    ids=range(7),
-)
-def test_anything_else_is_a_clear_error(body, content_type, cause):
-    with pytest.raises(DocumentError, match=cause):
-        read(body, content_type)
 
 
 async def test_every_route_to_a_page_shares_one_document(origin, any_client, pool, now):

@@ -1,0 +1,113 @@
+"""Code blocks: which elements are one, and their lines exactly as a browser shows them."""
+
+import re
+from functools import lru_cache
+
+from fetchcache.documents.html.parsing import Element
+
+CODE_TAGS = frozenset({"pre", "xmp", "listing", "plaintext"})
+
+_CODE_CLASS = re.compile(
+    r"(?:^|\s)(?:code|code-?block|w3-code|source-?code|(?:syntax|code)?-?highlight(?:er|table)?"
+    r"|(?:codehilite|rouge-|ln)table|programlisting|ltx_listing|cm-content|fragment)(?:\s|$)",
+    re.IGNORECASE,
+)
+_PREFORMATTED = re.compile(r"white-space\s*:\s*pre(?!-)|pre-wrap.*monospace|monospace.*pre-wrap")
+_GUTTER = re.compile(
+    r"(?:^|\s)(?:linenos?|linenodiv|line-?numbers?|line-numbers-rows|ln|lnt|gutter|rouge-gutter"
+    r"|blob-num|hljs-ln-numbers|react-syntax-highlighter-line-number|ltx_tag_listingline)(?:\s|$)"
+)
+_NUMBERS = re.compile(r"[\d\s.:]*")
+_LINE = re.compile(r"(?:^|\s)(?:code-|token-|ec-)?line(?:\s|$)")
+_LINE_TAGS = frozenset({"div", "p", "tr", "li", "pre"})
+_LANGUAGE = re.compile(r"(?:^|\s)(?:language-|lang-|highlight-(?:source-)?|brush:\s*)([\w+#-]+)")
+_NO_LANGUAGE = ("default", "none", "text", "plaintext")
+
+
+@lru_cache(4096)
+def _is_code_class(names: str) -> bool:
+    return bool(_CODE_CLASS.search(names))
+
+
+def is_code_container(element: Element) -> bool:
+    """Whether a `div` or a `table` is laid out as code."""
+    if not (
+        _is_code_class(element.get("class", "")) or _PREFORMATTED.search(element.get("style", ""))
+    ):
+        return False
+    if next(element.iter("p", "th", "h1", "h2", "h3", "h4", "ul"), None) is not None:
+        return False
+    if element.tag == "table":
+        return True
+    # A wrapper around a <pre> leaves the job to it.
+    return element.find(".//pre") is None and "\n" in code_of(element)
+
+
+def is_code_of_several_lines(code: Element) -> bool:
+    """Whether a `code` element outside a `pre` stands as a block."""
+    if len(code) and code.find(".//br") is not None:
+        return True
+    if code.getprevious() is not None or code.getnext() is not None:
+        return False
+    alone = not f"{code.getparent().text or ''}{code.tail or ''}".strip()
+    return alone and "\n" in "".join(code.itertext()).strip()
+
+
+def code_of(element: Element) -> str:
+    parts = [element.text or ""] if element.tag != "table" else []
+    _collect(element, parts)
+    code = "".join(parts).replace("\xa0", " ").rstrip()
+    indent = code[: len(code) - len(code.lstrip())]
+    return code[indent.rfind("\n") + 1 :]
+
+
+def language_of(element: Element) -> str:
+    nearby = [*element[:1], element]
+    nearby += [it for _, it in zip(range(2), element.iterancestors(), strict=False)]
+    for holder in nearby:
+        if found := _LANGUAGE.search(holder.get("class", "")):
+            return "" if found[1] in _NO_LANGUAGE else found[1]
+    return ""
+
+
+@lru_cache(4096)
+def _role(names: str) -> str:
+    return "gutter" if _GUTTER.search(names) else "line" if _LINE.search(names) else ""
+
+
+def _collect(element: Element, parts: list[str]) -> None:
+    between_cells = element.tag in ("table", "tbody", "tr")
+    for child in element:
+        tag, role = child.tag, _role(child.get("class", ""))
+        tail = child.tail
+        if tag == "br":
+            parts.append("\n")
+        elif tag in ("button", "script", "style", "svg") or (
+            role == "gutter" and _NUMBERS.fullmatch("".join(child.itertext()))
+        ):
+            pass
+        elif tag in _LINE_TAGS or role == "line":
+            _collect_line(child, parts)
+            if tail and tag in _LINE_TAGS and element.tag not in ("pre", "code"):
+                tail = tail.lstrip()  # the markup's own indentation
+            tail = tail and tail.removeprefix("\n")
+        else:
+            if child.text and tag != "tbody":
+                parts.append(child.text)
+            if len(child):
+                _collect(child, parts)
+        if tail and not between_cells:
+            parts.append(tail)
+
+
+def _collect_line(line: Element, parts: list[str]) -> None:
+    if parts and not parts[-1].strip(" \t"):
+        parts.pop()
+    if parts and not parts[-1].endswith("\n"):
+        parts.append("\n")
+    before = len(parts)
+    if line.text and line.tag != "tr":
+        parts.append(line.text)
+    _collect(line, parts)
+    if len(parts) == before or not parts[-1].endswith("\n"):
+        parts.append("\n")

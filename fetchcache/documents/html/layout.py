@@ -1,0 +1,114 @@
+"""What a page's markup says of its blocks: which are furniture, and where the content lies."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import accumulate
+
+from fetchcache.documents.html.blocks import Block, Region
+from fetchcache.documents.html.formulas import FORMULA
+from fetchcache.documents.html.furniture import Furniture, furniture
+from fetchcache.documents.html.parsing import Element
+
+_SHORTEST_PROSE = 50  # characters, spaces aside: anything shorter may be a label or a button
+_LEAST_CONTENT = 200
+
+
+class Tally:
+    """A number for each block, and their sum over any region in constant time."""
+
+    def __init__(self, numbers: Iterable[float]) -> None:
+        self.each = list(numbers)
+        self._sums = [0, *accumulate(self.each)]
+        self.total = self._sums[-1]
+
+    def within(self, region: Region) -> float:
+        return self._sums[region.end] - self._sums[region.start]
+
+
+class Layout:
+    """`marks` says for each block whether it is furniture, and `main` is the marked content."""
+
+    def __init__(self, root: Element, blocks: list[Block], regions: list[Region]) -> None:
+        self.root, self.blocks, self.regions = root, blocks, regions
+        self.headlines = sorted(it.start for it in regions if it.tag == "h1")
+        self.marks = [Furniture.NO] * len(blocks)
+        self.furniture: list[Region] = []
+        self.prose = Tally(map(_prose, blocks))
+        self._mains = [it for it in regions if it.tag == "main" or it.element.get("role") == "main"]
+        self._mark_furniture()
+        self.main = self._marked_content()
+
+    def is_technical(self, region: Region) -> bool:
+        """Whether it has code, formulas or footnotes."""
+        inside = range(region.start, region.end)
+        has_code = any(self.blocks[n].kind == "code" and not self.marks[n] for n in inside)
+        notes = sum(1 for it in region.element.iter("sup") if it.find("a") is not None)
+        return has_code or notes >= 3 or region.element.find(f".//{FORMULA}") is not None
+
+    def _mark_furniture(self) -> None:
+        """A mark counts for nothing on what holds the content, as `class="sidebar-layout"` may."""
+        around_main = {it for main in self._mains[:20] for it in main.element.iterancestors()}
+        marked = [
+            (region, mark)
+            for region in self.regions
+            if region.tag not in ("html", "body", "main")
+            and (mark := furniture(region))
+            and region.element not in around_main
+        ]
+        # Comments go first, since they can outweigh the article. On a forum they are all there is.
+        comments = [
+            region
+            for region, mark in marked
+            if mark == Furniture.COMMENTS and not _holds(region, self.headlines)
+        ]
+        rest = list(self.prose.each)
+        for region in comments:
+            rest[region.start : region.end] = [0] * (region.end - region.start)
+        if sum(rest) >= _LEAST_CONTENT or self.prose.total < 2 * _LEAST_CONTENT:
+            self.prose = Tally(rest)
+        else:
+            comments = []
+        code = [n for n, block in enumerate(self.blocks) if block.kind == "code"]
+        tables = [n for n, it in enumerate(self.blocks) if it.kind == "table" and not it.linked]
+        for region, mark in sorted(marked, key=lambda pair: pair[1]):
+            most = 0.2 if _holds(region, self.headlines) else 0.5
+            is_content = _holds(region, code) or (
+                mark < Furniture.SURELY and _holds(region, tables)
+            )
+            outweighs = self.prose.within(region) > most * self.prose.total
+            if mark != Furniture.COMMENTS and not (is_content or outweighs):
+                self._mark(region, mark)
+        for region in comments:
+            self._mark(region, Furniture.COMMENTS)
+
+    def _mark(self, region: Region, mark: Furniture) -> None:
+        self.marks[region.start : region.end] = [mark] * (region.end - region.start)
+        if mark >= Furniture.SURELY:
+            self.furniture.append(region)
+
+    def _marked_content(self) -> Region | None:
+        free = Tally(
+            0 if mark else it for it, mark in zip(self.prose.each, self.marks, strict=True)
+        )
+        articles = [it for it in self.regions if it.tag == "article"]
+        # Teasers are articles too, so one must hold most of the page to be its content.
+        for candidates, least in ((self._mains, 0.3), (articles, 0.7)):
+            best = max(
+                candidates, key=lambda it: (free.within(it), it.end - it.start), default=None
+            )
+            if best and free.within(best) >= least * free.total:
+                return best
+            if best and best in self._mains and free.total < 5 * _LEAST_CONTENT:
+                return best  # an index has less prose than the footer under it
+        return None
+
+
+def _prose(block: Block) -> int:
+    unlinked = len(block.plain) - block.linked
+    if block.kind in ("code", "table"):
+        return max(unlinked, 0)
+    return unlinked if unlinked >= _SHORTEST_PROSE and block.kind != "heading" else 0
+
+
+def _holds(region: Region, sorted_blocks: list[int]) -> bool:
+    return bisect_left(sorted_blocks, region.start) < bisect_left(sorted_blocks, region.end)

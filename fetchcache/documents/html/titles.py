@@ -1,0 +1,79 @@
+"""The title that a page states for itself, without the name of its site."""
+
+import re
+from collections.abc import Iterator
+from html import unescape
+from itertools import islice
+
+from fetchcache.documents.html.parsing import Element, collapsed, text_of
+from fetchcache.documents.html.statements import Statements
+
+_SCHOLARLY = ("citation_title", "bepress_citation_title", "eprints.title", "prism.title")
+_SOCIAL = ("og:title", "twitter:title", "dc.title", "dcterms.title")
+_SITE = ("og:site_name", "application-name", "citation_journal_title")
+_SEPARATOR = re.compile(r"\s(?:[-–—|·•»«/]|::|--)\s|[|｜]")
+_PLACEHOLDER = re.compile(
+    r"untitled(?: document| page)?(?: ?\d+)?|no title|<no title>|new page ?\d*|document|title"
+    r"|react app|index|default|null|undefined|none|\{\{.*\}\}|\W*",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"\w+")
+_LONGEST = 1000
+
+
+def title_of(root: Element, statements: Statements) -> str | None:
+    for title in statements.named(_SCHOLARLY):
+        return title[:_LONGEST]
+    sites = {_words(name) for name in statements.named(_SITE)}
+    headings = {_heading_text(it): _is_in_content(it) for it in islice(root.iter("h1"), 10)}
+    headings.pop("", None)
+    stated = [it[:_LONGEST] for it in _stated(root, statements) if not _PLACEHOLDER.fullmatch(it)]
+    if len(stated) > 1 and (parts := _SEPARATOR.split(stated[-1]))[1:]:
+        # One social title for a whole site is that site's name, with which <title> ends.
+        headed = _words(parts[0]) in map(_words, headings)
+        sites |= {_words(parts[-1])} if headed else set()
+    for title in stated:
+        if _words(title) not in sites:
+            return _without_site(title, sites, {_words(it): headings[it] for it in headings})
+    return next(iter([*(it for it in headings if _words(it) not in sites), *stated]), None)
+
+
+def _stated(root: Element, statements: Statements) -> Iterator[str]:
+    yield from map(unescape, statements.named(_SOCIAL))
+    for title in root.iter("title"):
+        if next(title.iterancestors("svg"), None) is None and (text := text_of(title)):
+            yield text
+            return
+    if len(headlines := statements.linked("headline")) == 1:
+        yield collapsed(unescape(headlines[0]).encode(errors="replace").decode())
+
+
+def _heading_text(heading: Element) -> str:
+    return text_of(heading)[:_LONGEST].rstrip("¶ ")
+
+
+def _is_in_content(heading: Element) -> bool:
+    ancestors = heading.iterancestors()
+    return any(it.tag in ("main", "article") or it.get("role") == "main" for it in ancestors)
+
+
+def _without_site(title: str, sites: set[str], headings: dict[str, bool]) -> str:
+    """Cuts only where the page itself shows which part is which, since titles have dashes too."""
+    if _words(title) in headings:
+        return title
+    cuts = list(_SEPARATOR.finditer(title))
+    for cut in reversed(cuts):
+        before, after = title[: cut.start()].strip(), title[cut.end() :].strip()
+        # A short heading outside the content is as likely to be the site's name as the page's.
+        in_content = headings.get(_words(before))
+        is_headed = in_content is not None and (in_content or len(before) > len(after))
+        if _words(before) not in {*sites, ""} and (is_headed or _words(after) in sites):
+            return before
+    for cut in cuts:
+        if _words(title[: cut.start()]) in sites and (after := title[cut.end() :].strip()):
+            return after
+    return title
+
+
+def _words(text: str) -> str:
+    return " ".join(_WORD.findall(text.casefold()))

@@ -1,0 +1,65 @@
+"""Which bodies hold a document, and how their bytes become text."""
+
+import re
+from email.message import Message
+
+from fetchcache.errors import DocumentError
+from fetchcache.keys.url import redact
+
+MAX_BODY = 32 * 1024 * 1024
+
+HTML = ("text/html", "application/xhtml+xml")
+PDF = ("application/pdf", "application/x-pdf")
+
+_TEXT = re.compile(
+    r"text/.+|message/rfc822|.+\+(?:json|xml|yaml|json-seq)|application/(?:x-)?(?:json|ndjson"
+    r"|jsonl|jsonlines|json-seq|xml|xml-dtd|yaml|toml|csv|javascript|ecmascript|typescript|sql"
+    r"|graphql|sh|shellscript|python|perl|ruby|httpd-php|tex|latex|bibtex|research-info-systems"
+    r"|endnote-refer|markdown|n-triples|n-quads|trig|sparql-query|subrip|mbox|rtf)"
+)
+_UNLABELLED = re.compile(
+    r"|\*/\*|(?:unknown|application)/unknown"
+    r"|(?:application|binary)/(?:x-|force-)?(?:octet-stream|download|binary)"
+)
+# The signature may follow a little rubbish, but a page that quotes it is no PDF.
+_PDF_SIGNATURE = re.compile(rb"(?:\xef\xbb\xbf)?[\s\0]*%PDF-\d")
+_HTML_SIGNATURE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|head|body)\b", re.I)
+SIGNATURE_LENGTH = 1024
+
+
+def check_size(size: int, url: str) -> None:
+    if size > MAX_BODY:
+        raise DocumentError(f"{redact(url)} is over the limit of {MAX_BODY >> 20} MiB")
+
+
+def media_type(content_type: str, start: bytes, url: str) -> str:
+    """The bare type of a body that begins with `start`, or a `DocumentError` if it isn't text."""
+    label = content_type.partition(";")[0].partition(",")[0].strip().lower()
+    start = start[:SIGNATURE_LENGTH]
+    if _PDF_SIGNATURE.match(start):
+        return label if label in PDF else PDF[0]
+    unlabelled = _UNLABELLED.fullmatch(label)
+    # A publisher's sign-in page often comes under the label of the PDF that was asked for.
+    if (unlabelled or label in PDF) and b"%PDF-" not in start and _HTML_SIGNATURE.match(start):
+        return HTML[0]
+    if unlabelled:
+        if b"%PDF-" in start:
+            return PDF[0]
+        raise DocumentError(f"{redact(url)} has no usable Content-Type, and is not a PDF or a page")
+    if label in PDF or _TEXT.fullmatch(label):
+        return label
+    raise DocumentError(f"{redact(url)} is {label[:100]!r}, not HTML, PDF or text")
+
+
+def decoded(body: bytes, content_type: str, kind: str) -> str:
+    from w3lib.encoding import html_to_unicode
+
+    header = Message()
+    header["Content-Type"] = content_type
+    # Plain text declares nothing itself, even if it quotes a <meta> tag.
+    declares_itself = kind in HTML or kind.endswith("xml")
+    charset = header.get_content_charset("" if declares_itself else "utf-8")
+    text = html_to_unicode(f"charset={charset}", body)[1]
+    if "\0" in text[:1024]:
+        raise ValueError("it is binary data")
+    return text

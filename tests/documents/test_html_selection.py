@@ -1,0 +1,85 @@
+"""Which blocks of a page are its content."""
+
+import json
+
+import pytest
+
+from tests.documents.samples import MENU, STORY, paragraphs, read
+
+SIDE = "<p>Another story that you may like is about otters, and about what they have for lunch.</p>"
+
+
+def page(content, head=STORY):
+    return f"""<html><head>{head}</head><body><div>{MENU}</div>{content}
+        <div class="sidebar">{SIDE}</div><footer>All rights reserved.</footer></body></html>"""
+
+
+@pytest.mark.parametrize("wrapper", ["article", "main", "div"])
+def test_an_article_in_several_blocks_comes_whole(wrapper):
+    block = '<section><div class="story-text">{}</div></section>'
+    between = f'<div class="ad">Buy now</div><div>{MENU * 6}</div>'
+    parts = [block.format(paragraphs(name, count)) for name, count in (("Ann", 8), ("Bob", 1))]
+    text = read(page(f"<{wrapper}>{between.join(parts)}</{wrapper}>")).text
+    assert text == read(paragraphs("Ann", 8) + paragraphs("Bob", 1)).text
+
+
+def test_furniture_is_left_out_however_long():
+    comments = f'<div id="comments">{paragraphs("Troll", 30)}</div>'
+    inside = f'<div class="shareButtons">Share it.</div><aside>{SIDE}</aside><p hidden>Oops.</p>'
+    content = f'<form class="sidebar-layout"><div>{paragraphs("Ann")}{inside}</div></form>'
+    assert read(page(content + comments)).text == read(paragraphs("Ann")).text
+
+
+def test_an_article_keeps_its_lead_its_repeats_and_what_ends_it():
+    lead = "The reef has more kelp this year than in any year since the survey began, divers say."
+    ending = "<h2>Counts</h2><table><tr><td>a<td>1</table><ul><li>North<li>South</ul>"
+    body = f'<div class="entry-content">{paragraphs("Ann", 3) * 2}{ending}</div>'
+    lines = read(page(f"<h1>Kelp</h1><p>{lead}</p><p>By Ann</p>{body}")).text.split("\n")
+    assert (lines[0], lines[1:4]) == (lead, lines[4:7])
+    assert lines[7:] == ["Counts", "| a | 1 |", "- North", "- South"]
+
+
+def test_a_manual_is_taken_whole():
+    content = f"""<div role="main"><nav>Home</nav><h1>Syntax</h1>{MENU}
+        <section id="comments"><h2>Comments</h2><pre># one</pre></section>
+        <aside class="footnote">A note</aside><div class="author">Ann</div>
+        <div role="tabpanel" hidden>On Windows</div></div>"""
+    lines = read(page(content, "")).text.split("\n")
+    assert lines[:2] == ["Syntax", "- Department 0"]
+    assert lines[9:] == ["Comments", "# one", "A note", "Ann", "On Windows"]
+
+
+def test_an_index_is_its_links():
+    assert read(f"<h1>Index</h1>{MENU}").text.count("Department") == 8
+
+
+def test_a_forum_is_its_comments():
+    posts = "".join(f'<div class="comment">{paragraphs(name, 2)}</div>' for name in ("Ann", "Bob"))
+    text = read(f"<h1>Help</h1>{MENU}{posts}").text
+    assert "Ann 1" in text
+    assert "Bob 1" in text
+
+
+def test_trafilatura_finds_an_article_whose_parts_look_like_furniture():
+    parts = "".join(f'<div class="gallery">{paragraphs(name, 2)}</div>' for name in "ABC")
+    text = read(page(f"<article>{parts}</article>")).text
+    assert text == read("".join(paragraphs(name, 2) for name in "ABC")).text
+
+
+def test_an_article_that_is_only_in_the_linked_data():
+    data = json.dumps({"@type": "NewsArticle", "articleBody": "Kelp < otters.\nThey eat urchins."})
+    shell = f'<script type="application/ld+json">{data}</script><div>Loading</div>'
+    assert read(shell).text == "Kelp < otters.\nThey eat urchins."
+
+
+@pytest.mark.parametrize(
+    ("head", "side"),
+    [
+        ('<meta name="citation_pdf_url" content="/paper/7">', ""),
+        ("", '<nav><a href="/paper/7"><span>PDF</span></a></nav>'),
+    ],
+)
+def test_markdown_leads_from_a_landing_page_to_its_pdf(head, side):
+    landing = page(f"<article>{paragraphs('Ann')}</article>{side}", STORY + head)
+    assert read(landing, format="markdown").text.endswith("\n\n[PDF](http://h/paper/7)")
+    assert "PDF" not in read(landing).text

@@ -1,0 +1,194 @@
+"""Each block is written as a browser shows it."""
+
+import tracemalloc
+from html import escape
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from fetchcache import DocumentError
+from tests.documents.samples import markdown_of, paragraphs, read, text_of
+
+CODE = "def grow(kelp):\n\tif kelp < 3:\n\n        return  '```'"
+PARSER = MarkdownIt("commonmark").enable("table")
+
+
+@pytest.mark.parametrize(
+    ("markup", "expected"),
+    [
+        ("6 x 10<sup>23</sup> atoms", "6 x 10^23 atoms"),
+        ("10<sup>-3</sup>, 2<sup>n + 1</sup>", "10^-3, 2^{n + 1}"),
+        ("H<sub>2</sub>O and CO<sub>2</sub>", "H_{2}O and CO_2"),
+        ("<span>10<sup>2</sup></span>5", "10^{2}5"),
+        ("e<sup>x<sup>2</sup></sup> x<sub>i</sub><sup>2</sup>", "e^{x^2} x_i^2"),
+        ('10<span style="vertical-align: super">4</span>', "10^4"),
+        ("the 2<sup>nd</sup> Kelp<sup>®</sup> in 2019<sup>[3]</sup>", "the 2nd Kelp® in 2019[3]"),
+        ("costs <del>20</del>15", "costs ~~20~~15"),
+        ("sea&shy;weed<span hidden>s</span><br>grows", "seaweed\ngrows"),
+        ("<math><msup><mi>x</mi><mn>10</mn></msup></math>", "$x^{10}$"),
+        (
+            "<math><mfrac><mn>1</mn><msqrt><mn>2</mn></msqrt></mfrac></math>",
+            r"$\frac{1}{\sqrt{2}}$",
+        ),
+        ('<math display="block" alttext="a_1"><mi>a</mi></math>', "$$a_1$$"),
+        (
+            '<span class="katex"><span><math><semantics><mi>y</mi><annotation encoding='
+            '"application/x-tex">y^2</annotation></semantics></math></span><span>y2</span></span>',
+            "$y^2$",
+        ),
+        (
+            '<span class="mwe-math-element"><span style="display: none"><math alttext='
+            '"{\\displaystyle z}"></math></span><img class="mwe-math-fallback" alt="z"></span>',
+            "$z$",
+        ),
+        ('<script type="math/tex">a < b</script>', "$a < b$"),
+        ('<img class="latex" alt="\\pi r^2" src="a.png">', r"$\pi r^2$"),
+        (r"\(a_{i} * b_{j}\)", r"\(a_{i} * b_{j}\)"),
+    ],
+)
+@pytest.mark.parametrize("write", [text_of, markdown_of])
+def test_marks_keep_their_meaning(write, markup, expected):
+    assert write(f"<p>{markup}</p>").replace("  \n", "\n") == expected
+
+
+def lines(form):
+    return "".join(form.format(n=n, line=escape(it)) for n, it in enumerate(CODE.split("\n"), 1))
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        f"<pre>\n{escape(CODE)}\n</pre>",
+        f"<ol><li>Run<blockquote><pre><code>{escape(CODE)}</code></pre></blockquote></ol>",
+        f"<dl><dt>grow<dd><div class='code-toolbar'><pre>{escape(CODE)}</pre></div></dl>",
+        f"<pre><button>Copy</button>{lines('{line}<br>')}</pre>",
+        "<pre>" + lines("<span class=linenos>{n}</span><span>{line}</span>\n") + "</pre>",
+        "<pre>" + lines("<span class=line>{line}</span>\n") + "</pre>",
+        "<pre>" + lines("<span class=token-line>{line}<br></span>") + "</pre>",
+        f"<pre>{lines('<div>{line}</div>')}</pre>",
+        f"<table class=highlight>{lines('<tr><td class=blob-num>{n}<td>{line}</td></tr>')}</table>",
+        f"<table class=highlighttable><tr><td class=linenos><pre>1\n2</pre><td><pre>{escape(CODE)}",
+        f"<table><tr><th>Name<th>Use<tr><td>grow<td><pre>{escape(CODE)}</pre></table>",
+        f"<div style='white-space: pre'>{escape(CODE)}</div>",
+        f"<p><code>{lines('{line}<br>').replace(' ', '&nbsp;')}</code></p>",
+        f"<div hidden><pre>{escape(CODE)}</pre></div>",
+    ],
+    ids=range(14),
+)
+def test_code_keeps_its_lines(markup):
+    assert f"\n{CODE}\n" in text_of(f"<p>Before</p>{markup}") + "\n"
+    fences = [it.content for it in PARSER.parse(markdown_of(markup)) if it.type == "fence"]
+    assert fences == [f"{CODE}\n"]
+
+
+def test_tables_keep_their_rows_and_columns():
+    table = """<table><caption>Counts</caption>
+        <tr><th rowspan=2>Site<th colspan=2>Year<tr><th>2020<th>2021
+        <tr><td>a|b<td><td><p>1</p><p>2</p><tr><td><b>c<td>3<td>10<sup>4</sup><td>extra</table>"""
+    assert text_of(table).split("\n") == [
+        "Counts",
+        "| Site | Year |  |",
+        "| Site | 2020 | 2021 |",
+        "| a\\|b |  | 1 2 |",
+        "| c | 3 | 10^4 | extra |",
+    ]
+    cells = [it.content for it in PARSER.parse(markdown_of(table)) if it.type == "inline"]
+    assert cells[-8:] == ["a|b", "", "1<br>2", "", "**c**", "3", "10^4", "extra"]
+
+
+def test_a_table_that_lays_out_a_page_or_is_left_open():
+    assert "|" not in text_of(f"<table><tr><td>Menu<td>{paragraphs('Ann')}</table>")
+    unclosed = "<table><tbody><tr><td>a<td>b</td></tr><p>Afterwards</p>and more"
+    assert text_of(unclosed) == "| a | b |\nAfterwards\nand more"
+
+
+def test_spans_cannot_make_a_small_table_vast():
+    table = "<table>" + "<tr><td rowspan=0 colspan=1000>a<td>b" * 2000
+    assert text_of(table).count("b") == 2000
+    assert len(text_of(table)) < 10 * len(table)
+
+
+def test_markdown():
+    page = """<h1>Kelp<a href="#kelp">¶</a></h1>
+        <p>See <a href="../a b(1).pdf">the <code>x_y</code> [paper]</a>, <em>now</em>.
+        <img src="/k.png" alt="A frond"><a href="javascript:go()">Go</a></p>
+        <a href="//other/card"><h2>Card</h2><p>Text</p></a>
+        <ol start=3><li>Three<ul><li>Inner</ul><li>Four</ol><blockquote>Said</blockquote>
+        <div class="highlight-python"><pre>pass</pre></div>"""
+    assert markdown_of(page).split("\n\n") == [
+        "# Kelp",
+        "See [the `x_y` \\[paper\\]](http://h/a%20b%281%29.pdf), *now*."
+        " ![A frond](http://h/k.png)Go",
+        "## [Card](http://other/card)",
+        "Text",
+        "3. Three\n   - Inner\n4. Four",
+        "> Said",
+        "```python\npass\n```",
+    ]
+    assert markdown_of('<base href="/v2/"><a href=a>A</a>') == "[A](http://h/v2/a)"
+
+
+PIECES = [*"ab1 .*_`#>-+=[]()<&;!~|\\:", "&amp;", "<b>", "1. ", "---", "```"]
+
+
+@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=12).map("".join).filter(str.strip))
+def test_text_never_turns_into_markdown(words):
+    if "\\(" in words or "\\[" in words:  # TeX, which is left as it is
+        words = words.replace("\\", "/")
+    tokens = PARSER.parse(markdown_of(f"<p>{escape(words)}</p>"))
+    assert [it.type for it in tokens] == ["paragraph_open", "inline", "paragraph_close"]
+    assert [(it.type, it.content) for it in tokens[1].children] == [
+        ("text", " ".join(words.split()))
+    ]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<p><font size=2>{}", "<div><p>{}</p>", "<ul><li><b>{}", "<blockquote>{}", "<span>{}<br>",
+        "<table><tr><td>{}", "<p>{}</p></body></html>", "<section><a name=x><em>{}",
+    ],
+)  # fmt: skip
+def test_tags_left_open_lose_nothing(form):
+    sentences = [
+        f"Diver {n} counted every frond on the reef, and wrote it down." for n in range(2500)
+    ]
+    text = read("".join(map(form.format, sentences)) + f"<pre>{escape(CODE)}</pre>").text
+    assert [line.lstrip("- ") for line in text.split("\n")[:2500]] == sentences
+    assert text.endswith(CODE)
+
+
+@pytest.mark.parametrize("huge", ['<img src="data:,{}">', "<script>{}</script>", "<!--{}-->"])
+def test_a_huge_attribute_or_script_loses_nothing(huge):
+    page = paragraphs("Ann") + huge.format("A" * 10_500_000) + paragraphs("Bob")
+    assert read(page).text == read(paragraphs("Ann") + paragraphs("Bob")).text
+
+
+def test_a_large_table_takes_memory_in_step_with_its_size():
+    table = "<table>" + "".join(f"<tr><td>{n}<td>kelp<td>3.14" for n in range(10_000))
+    read("<p>To import the parsers</p>")
+    tracemalloc.start()
+    try:
+        rows = read(table).text.split("\n")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (len(rows), rows[-1]) == (10_000, "| 9999 | kelp | 3.14 |")
+    assert peak < 20 * len(table)
+
+
+TAGS = "p div table tr td th pre code ul ol li a sup b h1 blockquote math mfrac br main caption"
+SOUP = [f"<{slash}{tag}>" for tag in TAGS.split() for slash in ("", "/")] + ["&#1;", "\0", " "]
+
+
+@given(st.lists(st.sampled_from(SOUP) | st.just("word"), max_size=40), st.booleans())
+def test_tag_soup_loses_no_word(pieces, markdown):
+    try:
+        text = read("<body>" + "".join(pieces), format="markdown" if markdown else "text").text
+    except DocumentError as error:
+        text = ""
+        assert "no text" in str(error) or "binary" in str(error)
+    if "<main>" not in pieces and "\0" not in pieces:
+        assert text.count("word") >= pieces.count("word")

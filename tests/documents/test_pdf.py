@@ -1,0 +1,68 @@
+import pytest
+
+from fetchcache import DocumentError
+from tests.documents.samples import pdf, read
+
+
+def text_of(*pages, **options):
+    return read(pdf(*pages, **options), "application/pdf").text
+
+
+def lines(*texts):
+    return " ".join(f"({text}) Tj T*" for text in texts)
+
+
+def unembedded(encoding, ordering):
+    descriptor = "<</Type/FontDescriptor/FontName/Absent/Flags 6/FontBBox[0 0 1000 1000]>>"
+    return (
+        f"<</Type/Font/Subtype/Type0/BaseFont/Absent/Encoding/{encoding}/DescendantFonts[<</Type"
+        f"/Font/Subtype/CIDFontType0/BaseFont/Absent/FontDescriptor{descriptor}"
+        f"/CIDSystemInfo<</Registry(Adobe)/Ordering({ordering})/Supplement 0>>>>]>>"
+    )
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        (lines("a long experi-", "ment"), "a long experiment"),
+        (lines("a cold-water reef in cold-", "water seas"), "a cold-water reef in cold-water seas"),
+        (lines("the Navier-", "Stokes equations"), "the Navier-Stokes equations"),
+        (lines("net work, network, net-", "work"), "net work, network, network"),
+    ],
+)
+def test_a_word_broken_at_a_lines_end_is_mended(page, expected):
+    assert text_of(page) == expected
+
+
+def test_exponents_and_indices_keep_their_meaning():
+    small = "/F1 8 Tf {} Ts ({}) Tj /F1 12 Tf 0 Ts".format
+    page = f"(6 x 10) Tj {small(4, 23)} ( of H) Tj {small(-3, 2)} (O in 2019) Tj T* (12 more) Tj"
+    assert text_of(page) == "6 x 10^23 of H_{2}O in 2019\n12 more"
+
+
+def test_text_in_a_font_that_is_not_embedded():
+    words = "海带森林吸收碳"
+    one_by_one = " ".join(f"<{ord(it):04X}> Tj 12 0 Td" for it in words)
+    assert text_of(one_by_one, font=unembedded("UniGB-UCS2-H", "GB1")) == words
+
+
+def test_glyphs_that_stand_for_no_characters_are_an_error():
+    glyphs = "".join(f"{n:04X}" for n in range(900, 930))
+    with pytest.raises(DocumentError, match="fonts"):
+        text_of(f"<{glyphs}> Tj", font=unembedded("Identity-H", "Identity"))
+
+
+@pytest.mark.parametrize(
+    ("title", "expected"),
+    [
+        ("( Kelp and  Node.js )", "Kelp and Node.js"),
+        ("<FEFF004BD800>", None),
+        *[
+            (f"({it})", None)
+            for it in ("untitled", "Microsoft Word - draft", "paper.dvi", "Slide 1", "ms_v2", "")
+        ],
+    ],
+)
+def test_a_broken_title_or_a_tools_is_none(title, expected):
+    document = read(pdf("Kelp", title=title), "application/pdf")
+    assert (document.text, document.title) == ("Kelp", expected)
