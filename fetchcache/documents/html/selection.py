@@ -149,7 +149,9 @@ class _Article:
         above = [n for n in self._layout.headlines if kept and 0 < kept[0] - n < _LONGEST_LEAD]
         lead = range(above[-1], kept[0]) if above else ()
         return [
-            n for n in lead if self._scores.each[n] > 40 and _is_sentence(self._blocks[n])
+            n
+            for n in lead
+            if self._is_allowed(n) and self._layout.prose.each[n] and _is_sentence(self._blocks[n])
         ] + kept
 
 
