@@ -1,4 +1,4 @@
-"""A tool call in a few tokens, such as `read(.../models.py)`, for a marker to name it by."""
+"""A tool call in a few tokens, such as `read(models.py)`, for a marker to name it by."""
 
 import json
 import re
@@ -6,15 +6,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-_VALUE_WIDTH = 28
+_VALUE_WIDTH = 20
+_FILE_NAME_WIDTH = 40
+_SEVERAL_WIDTH = 16  # further arguments are shown only while they all fit in this
 _NAME_WIDTH = 64  # the longest that providers allow a tool
-_ARGUMENTS = 2
-# Names of the arguments that usually say what a call was about.
-_SUBJECT = re.compile(r"path|file|ur[il]|query|pattern|command|cmd|id$|name$", re.IGNORECASE)
+# Names of the arguments that usually say what a call was about, most telling first.
+_SUBJECTS = ["path", "file", "url", "uri", "query", "pattern", "command", "cmd", "id", "name"]
 _NOT_IN_NAME = re.compile(r"[^\w.:-]")
 _ENDS_LABEL = re.compile(r"(?<=result) (?=back)|(?<=results) (?=back)")  # as a marker is parsed
 _SPACE = re.compile(r"\s")
-_LAST_NAME = re.compile(r"[/\\][^/\\]+[/\\]?$")
+_FILE_NAME = re.compile(r"[/\\]([^/\\]+[/\\]?)$")
 _BOUNDARY = re.compile(r"[/\\\s]")
 
 
@@ -37,15 +38,19 @@ def labels_of(tool: str, arguments: object) -> Labels:
 
 
 def _telling(arguments: Mapping[object, object]) -> list[str]:
-    def rank(item: tuple[object, object]) -> tuple[bool, bool, bool, str]:
+    def rank(item: tuple[object, object]) -> tuple[bool, list[bool], bool, str]:
         name, value = str(item[0]), item[1]
         payload = isinstance(value, str) and "\n" in value  # such as a patch
-        return payload, not _SUBJECT.search(name), not isinstance(value, str), name
+        unlike = [subject not in name.lower() for subject in _SUBJECTS]
+        return payload, unlike, not isinstance(value, str), name
 
-    return [
-        _value(value) if isinstance(value, str) else f"{_value(str(name))}={_value(value)}"
-        for name, value in sorted(arguments.items(), key=rank)[:_ARGUMENTS]
-    ]
+    shown: list[str] = []
+    for name, value in sorted(arguments.items(), key=rank):
+        text = _value(value) if isinstance(value, str) else f"{_value(str(name))}={_value(value)}"
+        if shown and len(", ".join([*shown, text])) > _SEVERAL_WIDTH:
+            break
+        shown.append(text)
+    return shown
 
 
 def _value(value: object) -> str:
@@ -56,8 +61,8 @@ def _value(value: object) -> str:
         return "..."
     if len(text) <= _VALUE_WIDTH:
         return text
+    if not _SPACE.search(text) and (name := _FILE_NAME.search(text[-_FILE_NAME_WIDTH:])):
+        return name[1]
     end = text[-_VALUE_WIDTH:]
-    if not _SPACE.search(text) and (name := _LAST_NAME.search(end)):
-        return f"...{name[0]}"
     boundary = _BOUNDARY.search(end, 0, _VALUE_WIDTH - 4)
     return f"...{end[boundary.start() :] if boundary else end}"

@@ -12,6 +12,10 @@ def unnumbered(text: str) -> list[str]:
     return _AFTER_NEWLINE.sub("\n", f"\n{text}").split("\n")[1:]
 
 
+def has_numbers(lines: list[str]) -> bool:
+    return _AFTER_NEWLINE.search("\n".join(["", *lines])) is not None
+
+
 def number_of(line: str) -> int | None:
     found = _AT_START.match(line)
     return int(found[1]) if found else None

@@ -12,7 +12,8 @@ _ESCAPE = re.compile(rf"^\\(?=\\*{_OPENING})", re.MULTILINE)
 _IS_MARKER = re.compile(_OPENING)
 _MARKER = re.compile(
     r"\[same as (?:lines? (?P<number>\d{1,9})(?:-(?P<last_number>\d{1,9}))?"
-    r"|(?P<place>\d{1,9})[a-z]{2}(?:-(?P<last_place>\d{1,9})[a-z]{2})? lines?|all)"
+    r"|(?P<place>\d{1,9})[a-z]{2}(?:-(?P<last_place>\d{1,9})[a-z]{2})? lines?"
+    r"|(?P<top>first line)|all)"
     r" of (?:part (?P<part>[1-9]\d{0,8}) of )?(?P<call>.*?), (?P<back>[1-9]\d{0,8}) results? back"
     r"(?:, now (?P<now>\d{1,9})(?:-\d+)?|(?P<bare>, unnumbered))?(?:, starting .{1,32}\.\.\.)?\]",
     re.ASCII,
@@ -20,18 +21,21 @@ _MARKER = re.compile(
 
 
 class Span(NamedTuple):
-    """Lines `first` to `last`, by their printed numbers or else by their places, from 1."""
+    """Lines `first` to `last`, by number. In a text with printed numbers that can't name them,
+    they go by ordinals, which count from its top."""
 
     first: int
     last: int
-    printed: bool
+    ordinal: bool = False
 
     def __str__(self) -> str:
-        if self.first == self.last:
-            return f"line {self.first}" if self.printed else f"{_ordinal(self.first)} line"
-        if self.printed:
-            return f"lines {self.first}-{self.last}"
-        return f"{_ordinal(self.first)}-{_ordinal(self.last)} lines"
+        if not self.ordinal:
+            return (
+                f"lines {self.first}-{self.last}" if self.last > self.first else f"line {self.last}"
+            )
+        if self.last > self.first:
+            return f"{_ordinal(self.first)}-{_ordinal(self.last)} lines"
+        return "first line" if self.last == 1 else f"{_ordinal(self.last)} line"
 
 
 class Marker(NamedTuple):
@@ -66,10 +70,10 @@ def parse(line: str) -> Marker | None:
     found = _MARKER.fullmatch(line)
     if found is None:
         raise ValueError("it is malformed")
-    span = None
+    span = Span(1, 1, ordinal=True) if found["top"] else None
     if first := found["number"] or found["place"]:
         last = found["last_number"] or found["last_place"] or first
-        span = Span(int(first), int(last), printed=bool(found["number"]))
+        span = Span(int(first), int(last), ordinal=bool(found["place"]))
     part, now = (int(found[name]) if found[name] else None for name in ("part", "now"))
     return Marker(found["call"], int(found["back"]), part, span, now, bool(found["bare"]))
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from fetchcache.dedup.history.listings import number_of, renumbered
 from fetchcache.dedup.history.shown import Text
 
-LONG_LINE = 120  # characters: worth a marker alone, and too dear to leave as a landmark
+LONG_LINE = 100  # characters: worth a marker alone, and too dear to leave as a landmark
 _REACH_BACK = 16  # lines before its seed that a run may start
 
 # Lines without their printed numbers. None is a marker, which nothing may point at.

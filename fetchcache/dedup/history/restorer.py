@@ -39,8 +39,8 @@ class Restorer:
             raise ValueError("the result that it names isn't there")
         lines = source.lines
         if marker.span is not None:
-            first, last, printed = marker.span
-            start = source.place_of(first) if printed else first - 1
+            first, last, ordinal = marker.span
+            start = first - 1 if ordinal else source.place_of(first)
             if start is None or not 0 <= start <= start + last - first < len(lines):
                 raise ValueError("the lines that it names aren't there")
             lines = lines[start : start + last - first + 1]

@@ -14,7 +14,8 @@ _TOKEN = re.compile(
     r"[^A-Za-z0-9\s]?[A-Za-z]{1,10}| ?[0-9]{1,3}|[!-/:-@\[-`{-~]{1,32}\n*|\s\s+|[^ ]", re.ASCII
 )
 # In tokens. A marker costs its reader a look back, and splits the runs that later ones could name.
-_LEAST_SAVING = 16
+_LEAST_SAVING = 12
+_COUNTABLE = 20  # lines that a reader is trusted to count
 _SHORTEST = 64  # characters, below which no marker pays
 
 
@@ -71,18 +72,15 @@ class Shortener:
             searched = run.end
             if sum(map(len, new.lines[run.start : run.end])) < _SHORTEST:
                 continue
-            start, end = run.start, run.end
-            if not _span(run, start, end).printed:
-                start, end = _between_landmarks(run, new.bodies)
+            start, end, opening = _to_omit(run, new)
             if start == end:
                 continue
             span = _span(run, start, end)
-            unmarked = start == run.start and span.first > 1 and not span.printed
             marker = str(
                 self._marker(run.source, span, previous)._replace(
                     now=number_of(new.lines[start]) if run.shift else None,
                     bare=run.bare,
-                    opening=new.lines[start] if unmarked else "",
+                    opening=opening,
                 )
             )
             if _pays(marker, "\n".join(new.lines[start:end])):
@@ -106,27 +104,41 @@ def _pays(marker: str, omitted: str) -> bool:
     return any(islice(_TOKEN.finditer(omitted), needed, None))
 
 
-def _between_landmarks(run: Run, bodies: Bodies) -> tuple[int, int]:
-    """`run` without its first and last lines that aren't blank, since a reader can find those in
-    the source more surely than it can count lines. A long line is omitted all the same."""
+def _to_omit(run: Run, new: Lines) -> tuple[int, int, str]:
+    """The lines of `run` to omit, and the first of them if the marker has to quote it.
 
-    def staying(places: range) -> int:
-        for blanks, place in enumerate(places):
-            if body := (bodies[place] or "").strip():
-                return blanks + (len(body) <= LONG_LINE)
-        return len(places)
+    Where no printed numbers guide a reader, it finds a line more surely than it counts far. So a
+    run's first and last lines stay in place, each unless it is a short count from the other or
+    from the top of the source. A log's last line stays even then, since it is often the verdict.
+    """
+    start, end = run.start, run.end
+    if _printed(run.source, start + run.offset, end + run.offset):
+        return start, end, ""
+    if end + run.offset > _COUNTABLE or not any(new.bodies[end : end + 2]):
+        end -= _staying(new.bodies, range(end - 1, start - 1, -1))
+    if start + run.offset < _COUNTABLE or (end < run.end and run.end - start <= _COUNTABLE):
+        return start, end, ""
+    start += _staying(new.bodies, range(start, end))
+    return start, end, new.lines[start] if start == run.start and start < end else ""
 
-    from_the_top = run.start + run.offset == 0
-    start = run.start if from_the_top else run.start + staying(range(run.start, run.end))
-    return start, run.end - staying(range(run.end - 1, start - 1, -1))
+
+def _staying(bodies: Bodies, places: range) -> int:
+    """How many lines it takes to reach one that isn't blank. A long line costs too much to stay."""
+    for blanks, place in enumerate(places):
+        if body := (bodies[place] or "").strip():
+            return blanks + (len(body) <= LONG_LINE)
+    return len(places)
 
 
 def _span(run: Run, start: int, end: int) -> Span:
-    """By printed numbers if they count up by one and the first is on no other line."""
-    source, start, end = run.source, start + run.offset, end + run.offset
+    start, end = start + run.offset, end + run.offset
+    return _printed(run.source, start, end) or Span(start + 1, end, run.source.has_numbers)
+
+
+def _printed(source: Text, start: int, end: int) -> Span | None:
+    """These lines' printed numbers, if they count up by one and the first is on no other line."""
     first = number_of(source.lines[start])
-    if first is not None and source.place_of(first) == start:
-        last = first + end - start - 1
-        if source.numbers[start:end] == [*range(first, last + 1)]:
-            return Span(first, last, printed=True)
-    return Span(start + 1, end, printed=False)
+    if first is None or source.place_of(first) != start:
+        return None
+    last = first + end - start - 1
+    return Span(first, last) if source.numbers[start:end] == [*range(first, last + 1)] else None

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from fetchcache.dedup.history.labels import Labels, labels_of
-from fetchcache.dedup.history.listings import number_of
+from fetchcache.dedup.history.listings import has_numbers, number_of
 
 
 class Text:
@@ -13,6 +13,10 @@ class Text:
         self.result = result
         self.part = part
         self.lines = lines
+
+    @cached_property
+    def has_numbers(self) -> bool:
+        return has_numbers(self.lines)
 
     @cached_property
     def numbers(self) -> list[int | None]:
@@ -27,8 +31,9 @@ class Text:
         return places
 
     def place_of(self, number: int) -> int | None:
-        """The index of the line printed with `number`, unless several or none are."""
-        return self._places.get(number)
+        """The index of the line printed with `number`, unless several or none are. In a text
+        with no printed numbers, lines count from 1."""
+        return self._places.get(number) if self.has_numbers else number - 1
 
 
 class Calls:

@@ -69,26 +69,48 @@ def test_figures_that_changed_are_not_taken_for_line_numbers():
     assert shortened(first, second) == [first, second]
 
 
-def test_a_log_keeps_the_first_and_last_lines_of_a_run():
-    def log(seed, verdict):
-        lines = [f"seed {seed}", "", *FILE, "", verdict]
-        return "bash", {"command": "pytest -q"}, "\n".join(lines)
+def after_noise(count, *lines):
+    """Two results in which `lines` are all that repeats, after `count` lines that don't."""
+    noise = [[f"{name}{n}" for n in range(count)] for name in "ab"]
+    texts = ["\n".join([*it, *lines, f"end of {it[0]}"]) for it in noise]
+    return shortened(*(("bash", {"command": "make"}, it) for it in texts))[1].split("\n")[count:-1]
 
-    assert shortened(log(1, "1 failed"), log(2, "all passed"))[1].split("\n") == [
-        *("seed 2", "", FILE[0]),
-        "[same as 4th-61st lines of bash(pytest -q), 1 result back]",
-        *(FILE[-1], "", "all passed"),
-    ]
+
+def test_a_long_run_keeps_its_first_and_last_lines_that_are_not_blank():
+    marker = "[same as lines 33-90 of bash(make), 1 result back]"
+    assert after_noise(30, "", *FILE, "") == ["", FILE[0], marker, FILE[-1], ""]
+
+
+@pytest.mark.parametrize(
+    ("before", "length", "lines", "kept"),
+    [(30, 10, "31-39", [FILE[9]]), (5, 60, "6-64", [FILE[59]]), (5, 10, "6-15", [])],
+)
+def test_a_line_that_is_a_short_count_away_need_not_stay(before, length, lines, kept):
+    marker = f"[same as lines {lines} of bash(make), 1 result back]"
+    assert after_noise(before, *FILE[:length]) == [marker, *kept]
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_the_last_line_of_a_log_stays(end):
+    first, second = ("\n".join([it, *FILE[:9], "exit code 1"]) + end for it in "ab")
+    marker = "[same as lines 2-10 of read(a.py), 1 result back]"
+    assert shortened(first, second)[1] == f"b\n{marker}\nexit code 1{end}"
+
+
+PARAGRAPH = "Kelp forests cover a quarter of the world's coasts. " * 12
 
 
 def test_a_long_line_is_named_by_how_it_starts():
-    paragraph = "Kelp forests cover a quarter of the world's coasts. " * 12
-    assert shortened(f"Monday\n{paragraph}\nA", f"Tuesday\n{paragraph}\nB")[1].split("\n") == [
-        "Tuesday",
-        "[same as 2nd line of read(a.py), 1 result back,"
-        " starting Kelp forests cover a quarter of...]",
-        "B",
+    assert after_noise(30, PARAGRAPH) == [
+        "[same as line 31 of bash(make), 1 result back,"
+        " starting Kelp forests cover a quarter of...]"
     ]
+
+
+def test_a_heading_above_a_listing_is_not_called_line_1():
+    first, second = (f"{PARAGRAPH}\n{listing(it)}" for it in (FILE, ["other"]))
+    marker = "[same as first line of read(a.py), 1 result back]"
+    assert shortened(first, second)[1] == f"{marker}\n{listing(['other'])}"
 
 
 def test_each_marker_names_the_version_that_shows_its_lines():
@@ -111,9 +133,10 @@ def test_a_result_of_several_texts():
     ("arguments", "label"),
     [
         ({}, "t()"),
-        ({"path": "/work/project/src/models/user.py", "limit": 50}, "t(.../user.py, limit=50)"),
-        ({"a": "x", "b": "y", "file_text": "1\n2", "url": "u"}, "t(u, x)"),
-        ({"command": "cd /work/project && python -m pytest -x"}, "t(... && python -m pytest -x)"),
+        ({"path": "/work/project/src/models/user.py", "limit": 50}, "t(user.py)"),
+        ({"limit": 50, "path": "a.py"}, "t(a.py, limit=50)"),
+        ({"file_text": "first\nsecond", "command": "edit", "path": "a.py"}, "t(a.py, edit)"),
+        ({"command": "cd /work/project && python -m pytest -x"}, "t(... python -m pytest -x)"),
         ({"text": "two\nlines"}, "t(two lines)"),
         ({"query": "x), 9 results back]"}, "t(x), 9 results_back])"),
         ("not an object", "t(not an object)"),

@@ -29,7 +29,7 @@ MARKER = re.compile(r"\[same as (all|\S+ \S+) of (?:part (\d+) of )?(\w+).*?, (\
 @st.composite
 def histories(draw, extras=AWKWARD + LOOKALIKES):
     rng = draw(st.randoms(use_true_random=True))
-    lines, calls = code(1, 40), []
+    lines, calls = code(1, 60), []
 
     def view():
         start = rng.choice([0, rng.randrange(len(lines))])
@@ -94,9 +94,9 @@ def follow(line, calls, shown):
     source = texts(shown[-int(back)])[int(part or 1) - 1].split("\n")
     if where == "all":
         return source
-    numbers = [int(number) for number in re.findall(r"\d+", where)]
+    numbers = [int(number) for number in re.findall(r"\d+", where)] or [1]
     first, count = numbers[0], numbers[-1] - numbers[0] + 1
-    if where.startswith("line"):
+    if where.startswith("line") and any(re.match(r" *\d", it) for it in source):
         (first,) = [n for n, it in enumerate(source, 1) if re.match(rf" *0*{first}\b", it)]
     return source[first - 1 :][:count]
 
@@ -154,6 +154,6 @@ def test_work_is_linear(make):
 def test_a_million_identical_lines():
     messages = history([("read", {}, "same\n" * 1_000_000 + end) for end in ("one", "two")])
     shorter = dedupe_history(messages)
-    marker = "[same as 1st-999999th lines of read(), 1 result back]"
+    marker = "[same as lines 1-999999 of read(), 1 result back]"
     assert outputs(shorter)[1] == f"{marker}\nsame\ntwo"
     assert restore_history(shorter) == messages
