@@ -188,7 +188,7 @@ async def main():
         row(scenario.__name__.replace("_", " "), *cells)
 
     clients = {
-        OURS: lambda **options: wrap(aiohttp.ClientSession(**options)),
+        OURS: lambda **options: wrap(aiohttp.ClientSession(**options), ttl=600),
         "aiohttp-client-cache, `include_headers=True`": lambda **options: CachedSession(
             cache=CacheBackend(include_headers=True), **options
         ),

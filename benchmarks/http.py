@@ -24,13 +24,14 @@ from benchmarks.harness import (
     table,
     workers,
 )
-from fetchcache.http import internals, wrap
+from fetchcache.http import wrap
+from fetchcache.http.aiohttp import compat
 from tests import servers
 
 PEER, PLAIN = "aiohttp-client-cache", "plain aiohttp"
 FLOOR = "a middleware that only replays"
 CLIENTS = {
-    OURS: lambda **options: wrap(aiohttp.ClientSession(**options)),
+    OURS: lambda **options: wrap(aiohttp.ClientSession(**options), ttl=600),
     PEER: lambda **options: CachedSession(cache=CacheBackend(), **options),
     PLAIN: aiohttp.ClientSession,
 }
@@ -56,11 +57,11 @@ async def hit(name, url, reader=read, **options):
 async def floor(url):
     """What aiohttp itself spends on a request that a middleware answers."""
     async with aiohttp.ClientSession() as client, client.get(url) as live:
-        body, flow = await live.read(), internals.Flow()
+        body, flow = await live.read(), compat.Flow()
     line, headers = (live.version, live.status, live.reason), (live.headers, live.raw_headers)
 
     async def replay(request, handler):
-        response = internals.new_response(request, request.url, line, headers, flow, 2**16)
+        response = compat.new_response(request, request.url, line, headers, flow, 2**16)
         response.content.feed_data(body, len(body))
         response.content.feed_eof()
         return response

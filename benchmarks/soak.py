@@ -49,7 +49,7 @@ class Soak:
             return [await self.get(plain, url, user)]
 
         self.fetch = fetch
-        self.read = deduped("read")(fetch)
+        self.read = deduped("read", verify=False)(fetch)
 
     async def get(self, client, url, user, method="GET"):
         headers = {"Authorization": user} if user else {}

@@ -109,7 +109,7 @@ async def http(site, folder, hit, scale):
     with open(f"{folder}/{name}", "wb") as file:
         file.write(os.urandom(20_000 * scale))
     urls = [f"{site}/{name}?{n}" for n in range(300)]
-    async with wrap(aiohttp.ClientSession()) as client:
+    async with wrap(aiohttp.ClientSession(), ttl=600) as client:
         missed = await workers(20, partial(read, client), urls)
         return await each(partial(read, client), urls) if hit else missed
 
@@ -160,10 +160,10 @@ def cases(site, folder, redis):
         "miss (by entries)": calls(False),
         "miss, evicting (by entries)": calls(False, session=lambda: {"max_bytes": 100_000}),
         "miss, `retry` (by entries)": calls(False, retry=retrying()),
-        "`deduped`, full output (by size)": calls(False, rows, 200, wrapper=deduped("t")),
-        "`deduped`, stub (by calls)": calls(True, wrapper=deduped("t")),
+        "`deduped`, full output (by size)": calls(False, rows, 200, wrapper=deduped("t", verify=False)),
+        "`deduped`, stub (by calls)": calls(True, wrapper=deduped("t", verify=False)),
         "`deduped`, journalled stub (by calls)": calls(
-            True, wrapper=deduped("t"), session=lambda: {"journal": True}
+            True, wrapper=deduped("t", verify=False), session=lambda: {"journal": True}
         ),
         "`Guard` (by calls)": guard,
         "HTTP hit (by size)": partial(http, site, folder, True),

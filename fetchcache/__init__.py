@@ -8,12 +8,14 @@ if TYPE_CHECKING:
     from fetchcache.core.retry import retrying
     from fetchcache.dedup.decorator import DedupedFunction, deduped
     from fetchcache.dedup.guard import Guard
+    from fetchcache.dedup.history import dedupe_history, restore_history
     from fetchcache.dedup.stub import Stub
     from fetchcache.errors import (
         CycleError,
         DocumentError,
         FetchcacheError,
         FetchCancelledError,
+        OfflineError,
         SessionClosedError,
         StoreError,
         UncopyableError,
@@ -35,6 +37,7 @@ __all__ = [
     "FetchCancelledError",
     "FetchcacheError",
     "Guard",
+    "OfflineError",
     "Session",
     "SessionClosedError",
     "Stats",
@@ -44,10 +47,12 @@ __all__ = [
     "UnstorableError",
     "UrlRules",
     "cached_artifact",
+    "dedupe_history",
     "deduped",
     "doi_key",
     "normalize_url",
     "query_key",
+    "restore_history",
     "retrying",
     "url_key",
 ]
@@ -55,8 +60,9 @@ __all__ = [
 # Searched in order, lightest first. Names load at first use because `fetchcache run` starts
 # once for each command, and has no need of asyncio.
 _HOMES = (
-    "errors", "keys.url", "keys.doi", "keys.query", "core.events", "dedup.stub", "core.retry",
-    "session", "functions.artifact", "dedup.guard", "dedup.decorator",
+    "errors", "keys.url", "keys.doi", "keys.query", "core.events", "dedup.stub",
+    "dedup.history", "core.retry", "session", "functions.artifact", "dedup.guard",
+    "dedup.decorator",
 )  # fmt: skip
 
 if not TYPE_CHECKING:  # or a misspelled name would pass the type checker

@@ -29,6 +29,10 @@ class StoreError(FetchcacheError):
     """A store can't be opened."""
 
 
+class OfflineError(FetchcacheError):
+    """An offline session has nothing stored for a call, and never fetches."""
+
+
 class DocumentError(FetchcacheError):
     """A body is of an unsupported type, corrupt or too large."""
 

@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from fetchcache.core.cache import Cache
 from fetchcache.core.copying import Pointer, freeze
 from fetchcache.core.events import Event, Stats
-from fetchcache.core.memory import Slot
-from fetchcache.dedup.calls import CallHistory
-from fetchcache.dedup.journal import Journal
+from fetchcache.core.freshness import NO_LIMITS, Limits
+from fetchcache.core.key import EVERY_VARIANT, CacheKey
+from fetchcache.core.record import Record
+from fetchcache.core.singleflight import Flights
+from fetchcache.dedup.conversations import Conversations
 from fetchcache.errors import SessionClosedError
-from fetchcache.functions.loader import Route
 from fetchcache.keys.plain import Key, canonical
+from fetchcache.keys.url import RESPONSES, response_keys
+from fetchcache.stores.values import ValueCodec
 from fetchcache.support import clock, options
 
+if TYPE_CHECKING:
+    from yarl import URL
+
 T = TypeVar("T", covariant=True)
+Part = TypeVar("Part")
 
-current_session: ContextVar[Session | None] = ContextVar("fetchcache.session", default=None)
+_current: ContextVar[Session | None] = ContextVar("fetchcache.session", default=None)
+current_or_closed = _current.get  # for the decorator's hit, which can't afford a Python call
 
-_UNTYPED = Route()
+_BUILT_IN_VALUES = ValueCodec()
 
 
 @dataclass(frozen=True)
@@ -36,14 +45,14 @@ class Entry(Generic[T]):
     stored_at: float
 
 
-def entry_of(key: Key, slot: Slot | None) -> Entry[Any] | None:
-    return None if slot is None else Entry(key, slot.read(), slot.claims, slot.stored_at)
+def entry_of(key: Key, record: Record | None) -> Entry[Any] | None:
+    return None if record is None else Entry(key, record.read(), record.claims, record.stored_at)
 
 
-def open_session() -> Session | None:
+def current() -> Session | None:
     """The current session. A task that outlives its session has none."""
-    session = current_session.get()
-    return None if session is None or session._cache.closed else session
+    session = _current.get()
+    return None if session is None or session.cache.closed else session
 
 
 class Session:
@@ -73,14 +82,15 @@ class Session:
         seconds = clock.optional_seconds("ttl", ttl)
         self.id = id
         self._token: Token[Session | None] | None = None
+        # The parts that the rest of the package works with. They are not for users.
+        self.cache = Cache(max_bytes, seconds, on_event)
+        self.conversations = Conversations(id if journal else None, self.cache.meter)
+        self.tool_flights = Flights()
+        self._parts: dict[Callable[[Cache], Any], Any] = {}
         if id and store is not None:
-            from fetchcache.stores.tier import SharedCache
+            from fetchcache.stores.tier import StoreTier
 
-            self._cache: Cache = SharedCache(max_bytes, seconds, on_event, id, store)
-        else:
-            self._cache = Cache(max_bytes, seconds, on_event)
-        meter = self._cache.meter
-        self._history = Journal(id, meter) if id and journal else CallHistory(meter)
+            self.cache.tier = StoreTier(self.cache, id, store)
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}: {self.stats}>"
@@ -89,11 +99,11 @@ class Session:
         if self._token is not None:
             raise RuntimeError("this session is already entered: share it with `session.use()`")
         try:
-            await self._open_cache().open()
+            await self.open_cache().catch_up()
         except BaseException:
             await self.aclose()
             raise
-        self._token = current_session.set(self)
+        self._token = _current.set(self)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -101,33 +111,41 @@ class Session:
         if token is not None:
             # A fixture or a lifespan hook may exit in another context. There it is just closed.
             with suppress(ValueError):
-                current_session.reset(token)
+                _current.reset(token)
         await self.aclose()
 
     @contextmanager
     def use(self) -> Iterator[Self]:
         """Make this session current for a block, and leave it open afterwards."""
-        self._open_cache()
-        token = current_session.set(self)
+        self.open_cache()
+        token = _current.set(self)
         try:
             yield self
         finally:
-            current_session.reset(token)
+            _current.reset(token)
+
+    @contextmanager
+    def conversation(self, id: str) -> Iterator[Self]:
+        """Make this session current for a block, with the recorded tool calls of `id`."""
+        with self.use(), self.conversations.use(id):
+            yield self
 
     @property
     def stats(self) -> Stats:
-        return self._cache.stats()
+        return self.cache.stats()
 
     async def get(self, key: Key, *, namespace: str = "") -> Entry[Any] | None:
         """The fresh entry under `key`, or None. It counts as a hit or a miss."""
-        cache = self._open_cache()
-        name, exact = options.text("namespace", namespace), canonical(key)
-        slot = await cache.peek(_UNTYPED, name, exact)
-        if slot is None:
-            cache.count_miss(name, exact)
+        cache = self.open_cache()
+        exact = _cache_key(key, namespace)
+        # What is in memory got its lifetime here. A store's entry may have another worker's.
+        limits = NO_LIMITS if cache.memory.get(exact) else Limits(cache.max_age)
+        record = await cache.peek(exact, _BUILT_IN_VALUES, limits)
+        if record is None:
+            cache.meter.count_miss(exact)
         else:
-            cache.memory.hit(slot)
-        return entry_of(key, slot)
+            cache.memory.hit(record)
+        return entry_of(key, record)
 
     async def put(
         self,
@@ -139,33 +157,52 @@ class Session:
         ttl: clock.Duration | None = None,
     ) -> None:
         """Store a copy of `value`, in place of any entry or flight for `key`."""
-        cache = self._open_cache()
+        cache = self.open_cache()
         if isinstance(value, Pointer):
             raise TypeError("a Stub only points at a value, so it can't be stored as one")
-        slot = Slot(options.text("namespace", namespace), canonical(key), *freeze(value))
-        slot.claims = options.whole_number("claims", claims, least=0)
+        record = Record(_cache_key(key, namespace), *freeze(value))
+        record.claims = options.whole_number("claims", claims, least=0)
         if seconds := clock.optional_seconds("ttl", ttl) or cache.ttl:
-            slot.expires = clock.monotonic() + seconds
-        await cache.put(_UNTYPED, slot)
+            record.expires = record.born + seconds
+        await cache.put(record, _BUILT_IN_VALUES)
 
     async def invalidate(self, key: Key, *, namespace: str = "") -> None:
         """Drop the entry. A flight under way still answers its waiters, but stores nothing."""
-        name = options.text("namespace", namespace)
-        await self._open_cache().invalidate(_UNTYPED, name, canonical(key))
+        await self.open_cache().invalidate(_cache_key(key, namespace), _BUILT_IN_VALUES)
+
+    async def invalidate_url(self, url: str | URL) -> None:
+        """Drop every response for `url`, whatever its request's headers, cookies or client."""
+        from fetchcache.keys.addresses import web_url  # which loads yarl
+
+        cache, address = self.open_cache(), web_url(url, "an http(s) URL")
+        keys = [CacheKey(RESPONSES, name, EVERY_VARIANT) for name in response_keys(address)]
+        await asyncio.gather(*map(cache.invalidate, keys))
 
     async def clear(self) -> None:
         """Invalidate every entry of this session, in its store too."""
-        await self._open_cache().clear()
+        await self.open_cache().clear()
 
     def forget_calls(self) -> None:
         """Give every tool call its full output again, as after the agent's context is compacted."""
-        self._history.forget()
+        self.conversations.current().forget()
 
     async def aclose(self) -> None:
         """Cancel and await the flights. Callers that still wait get `SessionClosedError`."""
-        await self._cache.aclose()
+        tools = self.tool_flights.abort()
+        await self.cache.aclose()
+        if tools:
+            await asyncio.wait(tools)
 
-    def _open_cache(self) -> Cache:
-        if self._cache.closed:
+    def part(self, build: Callable[[Cache], Part]) -> Part:
+        """This session's one instance of something that a higher layer keeps for it."""
+        found: Part | None = self._parts.get(build)
+        return self._parts.setdefault(build, build(self.cache)) if found is None else found
+
+    def open_cache(self) -> Cache:
+        if self.cache.closed:
             raise SessionClosedError("this session is closed: make a new Session")
-        return self._cache
+        return self.cache
+
+
+def _cache_key(key: Key, namespace: str) -> CacheKey:
+    return CacheKey(options.text("namespace", namespace), canonical(key))

@@ -81,12 +81,13 @@ async def origin(aiohttp_raw_server):
 
 @pytest.fixture
 async def connect(loop_errors):
-    """Makes wrapped clients, which must end with no connection in use."""
+    """Makes wrapped clients that reuse a page for 600 s, and end with no connection in use."""
     clients = []
 
     def connect(client=None, **options):
         client = client or aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True))
-        clients.append(wrap(client, **{"retry": retrying(max_wait=0.01)} | options))
+        defaults = {"retry": retrying(max_wait=0.01), "freshness": "session"}
+        clients.append(wrap(client, **defaults | options))
         return client
 
     yield connect

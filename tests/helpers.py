@@ -39,15 +39,18 @@ def python(*args, **options):
 
 
 def check_invariants(session, idle=False):
-    cache = session._cache
+    cache = session.cache
     memory = cache.memory
-    slots = [slot for table in memory.tables.values() for slot in table.values()]
-    assert memory.entries == len(slots)
-    assert memory.bytes == sum(slot.weight() + memory._surcharge for slot in slots)
+    records = [record for table in memory.tables.values() for record in table.values()]
+    assert memory.entries == len(records)
+    assert memory.bytes == sum(record.weight() + memory.surcharge for record in records)
     assert memory.bytes <= memory.max_bytes
     assert all(memory.tables.values())
-    assert set(slots) <= set(memory._ring)
-    for table in cache.flights.tables.values():
+    assert set(records) <= set(memory._ring)
+    tagged = {(tag, record) for tag, group in memory._tagged.items() for record in group}
+    assert tagged == {(tag, record) for record in records for tag in record.tags}
+    assert not (idle and memory.reserved)
+    for table in [*cache.flights.tables.values(), *session.tool_flights.tables.values()]:
         listed = [flight for group in table.listed.values() for flight in group.values()]
         assert set(listed) <= table.running
         if idle:

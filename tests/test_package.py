@@ -14,7 +14,7 @@ from tests.helpers import ROOT, counting, python
 # of tool calls is one of the parts that a session builds, so it stands below the rest of dedup.
 LAYERS = """
     errors support keys core stores hosts dedup.calls dedup.journal dedup.conversations
-    functions.loader session functions dedup agents http http.aiohttp http.__init__
+    session functions dedup agents http http.aiohttp http.__init__
     documents otel cli __main__ __init__
 """
 SOURCES = {
@@ -74,7 +74,7 @@ def test_the_typing_sample():
 async def test_opentelemetry_metrics():
     reader = InMemoryMetricReader()
     fetch = counting(lambda name: "x" * 400 if name else 1 / 0, namespace="pages")
-    read = deduped("read")(fetch)
+    read = deduped("read", verify=False)(fetch)
     async with Session(on_event=metrics_hook(MeterProvider([reader]))) as session:
         await fetch("a"), await read("a"), await read("a")
         with pytest.raises(ZeroDivisionError):

@@ -62,7 +62,7 @@ def test_a_long_lived_session_spans_loops():
     with session.use():
         assert [asyncio.run(run()) for _ in range(3)] == ["a"] * 3
     assert (fetch.calls, len(gated.calls)) == (["a"], 3)
-    assert len(session._cache.flights.tables) == 1
+    assert len(session.cache.flights.tables) == 1
 
 
 def test_threads_get_right_values():

@@ -14,8 +14,8 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from fetchcache.http.hops import Hops
-from fetchcache.http.identity import HARMLESS_HEADERS
+from fetchcache.http.aiohttp.fetching import fetch
+from fetchcache.http.variants import HARMLESS_HEADERS
 from fetchcache.keys.addresses import address_of
 from fetchcache.keys.url import redact
 from fetchcache.support.hashing import digest
@@ -25,6 +25,8 @@ Line = dict[str, Any]
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `get` that shape the fetching."""
+
     text: bool
     folder: Path | None
     concurrency: int
@@ -35,6 +37,8 @@ class Options:
 
 
 class Fetcher:
+    """Turns each input into its line of output."""
+
     def __init__(self, client: aiohttp.ClientSession, options: Options) -> None:
         self._client = client
         self._options = options
@@ -85,9 +89,8 @@ class Fetcher:
             request.headers.update(allowed)
             return await handler(request)
 
-        hops = Hops(self._client)
-        middlewares = (add_headers, *hops.middlewares)
-        async with self._client.get(url, middlewares=middlewares) as response:
+        async with fetch(self._client, url, outer=[add_headers]) as page:
+            response = page.response
             line.update(url=redact(str(response.url)), status=response.status)
             line["cache"] = _outcome(response)
             if response.status >= 300:
@@ -96,7 +99,7 @@ class Fetcher:
                 return
             pieces: AsyncIterator[bytes] = response.content.iter_any()
             if self._options.text:
-                document, body = await self._read_document(response, hops, None)
+                document, body = await self._read_document(page, None)
                 pieces = _once(body)
                 published = document.published_at
                 line.update(
@@ -107,7 +110,7 @@ class Fetcher:
                     text=document.text,
                 )
             folder = self._options.folder
-            path = folder and folder / _file_name(hops.visit.namespace[1], response.content_type)
+            path = folder and folder / _file_name(str(page.key.name), response.content_type)
             line["size"] = await _consume(pieces, path)
             if path:
                 line["file"] = str(path)

@@ -1,283 +1,321 @@
-"""The one path of a call: memory, then a flight, then the source."""
+"""The one path of a call: look up, join or start a flight, load, and commit."""
 
 from __future__ import annotations
 
 import asyncio
-import math
-from collections.abc import Awaitable, Callable, Hashable
-from enum import Enum
-from typing import Any, Protocol
+from asyncio import get_running_loop
+from collections.abc import Awaitable, Callable, Collection, Hashable
+from functools import partial
+from math import inf
+from typing import Any, TypeVar
 
+from fetchcache.core.cycles import reenters
 from fetchcache.core.events import Event, Meter, Stats
-from fetchcache.core.memory import KEEP, SUPERSEDE, Memory, Slot
+from fetchcache.core.freshness import (
+    ANY_AGE,
+    EXPIRED,
+    FRESH,
+    REVALIDATE,
+    TOLERATED,
+    Limits,
+    judge,
+)
+from fetchcache.core.key import CacheKey
+from fetchcache.core.memory import Memory
+from fetchcache.core.protocols import (
+    AFTER_FAILURE,
+    HIT,
+    JOINED,
+    LOADED,
+    REVALIDATING,
+    STALE_HIT,
+    Loader,
+    Outcome,
+    RecordCodec,
+    Tier,
+    TierLease,
+)
+from fetchcache.core.record import FAILED, KEEP, SUPERSEDE, Record
 from fetchcache.core.singleflight import Flight, Flights, FlightTable, current_flight
-from fetchcache.errors import CycleError, SessionClosedError
-from fetchcache.keys.plain import Key
+from fetchcache.core.tags import DroppedTags
+from fetchcache.errors import OfflineError, SessionClosedError
 from fetchcache.support import clock
 
-_MAX_REENTRIES = 32
-
-
-class Source(Protocol):
-    """Where values come from: a decorated function, or one HTTP request."""
-
-    @property
-    def private(self) -> bool:
-        """Whether to stay out of a store altogether."""
-
-    @property
-    def ttl(self) -> float | None: ...
-    @property
-    def stale_if_error(self) -> float: ...
-    @property
-    def stale_while_revalidate(self) -> float: ...
-
-    def fetch(self, cache: Cache, flight: Flight) -> Awaitable[Any]:
-        """Get the value, retries included."""
-
-    def settle(self, cache: Cache, flight: Flight, value: Any) -> Slot:
-        """Wrap the value in a slot whose `state` and `expires` say what becomes of it."""
-
-    def store_name(self, namespace: Hashable) -> str:
-        """The namespace's name in every process."""
-
-    def dump(self, slot: Slot) -> tuple[bytes, float] | None:
-        """The bytes for a store and how long they are of use once stale, or None to keep out."""
-
-    def load(self, namespace: Hashable, key: Key, data: memoryview) -> Slot:
-        """The reverse of `dump`. Any error means a miss."""
-
-
-class Mode(Enum):
-    NORMAL = "normal"
-    REFRESH = "refresh"  # whatever is stored won't do
-    BACKGROUND = "background"  # the callers already have a stale value
+T = TypeVar("T")
 
 
 class Cache:
-    """A session's memory and flights. `SharedCache` adds a store beneath them."""
+    """A session's memory and flights, and the second tier beneath them if it has one."""
 
     def __init__(
         self,
         max_bytes: int,
         ttl: float | None,
         hook: Callable[[Event], object] | None,
-        surcharge: int = 0,
+        offline: bool = False,
     ) -> None:
         self.ttl = ttl
+        self.max_age = ttl or inf  # for a caller that sets no ttl of its own
+        self.offline = offline
         self.meter = Meter(hook)
-        self.memory = Memory(max_bytes, self.meter, surcharge)
+        self.memory = Memory(max_bytes, self.meter)
         self.tables = self.memory.tables
         self.flights = Flights()
+        self.dropped = DroppedTags()
+        self.tier: Tier | None = None
         self.closed = False
         # Until when memory can be believed without asking what other workers have changed.
-        self.trusted_until = math.inf
+        self.trusted_until = inf
 
     def stats(self) -> Stats:
         self.memory.collect_hits()
         return self.meter.snapshot(self.memory.entries, self.memory.bytes)
 
-    async def call(
-        self, source: Source, namespace: Hashable, key: Key, args: Any, refresh: bool = False
-    ) -> Any:
-        """The value for `key`: stored, from a flight under way, or fetched with `args`."""
+    async def get(self, key: CacheKey, loader: Loader[T], refresh: bool = False) -> T:
+        """The answer for `key`: from what is kept, from a flight under way, or newly fetched."""
+        if self.offline:
+            return await self.get_stored(key, loader)
         while True:
-            if self.trusted_until is not math.inf:
-                await self.catch_up()
-            slots = self.tables.get(namespace)
-            if slots and (slot := slots.get(key)) is not None and not refresh:
-                if slot.is_fresh():
-                    self.memory.hit(slot)
-                    return slot.read()
-                if slot.is_fresh(source.stale_while_revalidate):
-                    self.revalidate(source, namespace, key, args)
-                    return self.serve_stale(slot).read()
-            flight = self.board(source, namespace, key, args, refresh)
-            route = flight.source
-            seat = flight.join()
+            if self.tier is not None and clock.monotonic() >= self.trusted_until:
+                await self.tier.catch_up()
+            records = None if refresh else self.tables.get(key.table)
+            record = records.get(key.row) if records else None
+            if record is not None and (outcome := self._serve(record, key, loader, True)):
+                return loader.answer(record, outcome)
+            flight = self._join_or_start(key, loader, refresh)
+            leader = flight.loader
             try:
-                slot = await seat
-            except asyncio.CancelledError:
-                flight.leave(seat)
-                raise
+                record = await flight.wait()
             except Exception as error:
-                if self.closed:
-                    raise
-                if route is not source:  # another function failed, and this one may not
+                if not self.closed and not loader.shares_failure(leader, error):
                     continue
-                slot = None if refresh else self.stale_fallback(source, namespace, key, error)
-                if slot is None:
+                if refresh or (record := self._fall_back(key, loader, error)) is None:
                     raise
-            if slot is not None:  # None: a store had a stale value, which is now in memory
-                return slot.value if slot.thaw is None else slot.thaw(slot.value)
+                return loader.answer(record, AFTER_FAILURE)
+            if not flight.fetched:  # a store's record met its leader's limits, but maybe not ours
+                if outcome := self._serve(record, key, loader, False):
+                    return loader.answer(record, outcome)
+            elif record.state is FAILED and (stale := self._fall_back(key, loader, None)):
+                return loader.answer(stale, AFTER_FAILURE)
+            else:
+                return loader.answer(record, LOADED if leader is loader else JOINED)
 
-    def board(
-        self, source: Source, namespace: Hashable, key: Key, args: Any, refresh: bool = False
-    ) -> Flight:
-        """The flight to wait on: the one under way for `key`, or a new one."""
-        if self.closed:
-            raise SessionClosedError("the session closed while this call was waiting")
-        table = self.flights.here()
-        inside = current_flight.get()
-        if inside is not None and _reenters(inside, source, namespace, key, args, table):
-            self.count_miss(namespace, key)
-            return table.start(namespace, key, source, args, self.fetch, listed=False)
-        if refresh:
-            self.flights.void(namespace, key)
-            return self.start(table, namespace, key, source, args, Mode.REFRESH)
-        flight = table.find(namespace, key)
-        if flight is None:
-            return self.start(table, namespace, key, source, args, _NORMAL)
-        self.meter.coalesced += 1
-        if self.meter.hook is not None:
-            self.meter.emit("join", namespace, key)
-        return flight
+    async def get_stored(self, key: CacheKey, loader: Loader[T]) -> T:
+        """As `get`, but it never fetches: a miss is an `OfflineError`."""
+        limits = ANY_AGE if self.offline else loader.limits(self)
+        record = await self.peek(key, None if loader.private else loader.codec, limits)
+        if record is None:
+            raise OfflineError(f"nothing is stored for this call in {key.namespace}")
+        self.memory.hit(record)
+        is_fresh = judge(record, limits, clock.monotonic()) is FRESH
+        return loader.answer(record, HIT if is_fresh else STALE_HIT)
 
-    def revalidate(self, source: Source, namespace: Hashable, key: Key, args: Any) -> Flight | None:
-        """Start a flight that nobody waits for, unless one is under way."""
-        table = self.flights.here()
-        if table.find(namespace, key) is not None:
-            return None
-        flight = self.start(table, namespace, key, source, args, Mode.BACKGROUND)
-        flight.detach()
-        return flight
-
-    def start(
-        self,
-        table: FlightTable,
-        namespace: Hashable,
-        key: Key,
-        source: Source,
-        args: Any,
-        mode: Mode,
-    ) -> Flight:
-        self.count_miss(namespace, key)
-        return table.start(namespace, key, source, args, self.fetch)
-
-    def count_miss(self, namespace: Hashable, key: Key) -> None:
-        self.meter.misses += 1
-        if self.meter.hook is not None:
-            self.meter.emit("miss", namespace, key)
-
-    async def fetch(self, flight: Flight, land: bool = True) -> Slot:
-        source, meter = flight.source, self.meter
-        started = clock.monotonic()
-        try:
-            value = await source.fetch(self, flight)
-            slot: Slot = source.settle(self, flight, value)
-        except Exception as error:
-            meter.errors += 1
-            seconds = clock.monotonic() - started
-            meter.emit("error", flight.namespace, flight.key, seconds=seconds, error=error)
-            raise
-        slot.seconds = clock.monotonic() - started
-        if len(flight.waiters) > 1:
-            meter.saved(len(flight.waiters) - 1, slot.size, slot.seconds)
-        if land:
-            self.land(flight, slot)
-        return slot
-
-    def land(self, flight: Flight, slot: Slot, fetched: bool = True) -> None:
-        """Store what a flight fetched, unless it was invalidated or refreshed over meanwhile."""
-        if flight.void:
-            return
-        if slot.state == KEEP:
-            if slot.claims and fetched:
-                self._count_claims(slot)
-            self.memory.put(slot)
-        elif slot.state == SUPERSEDE:
-            self.memory.remove(slot.namespace, slot.key)
-        # 1. `void` is false above. 2. Another thread voids the flight and finds nothing to
-        # remove. 3. The put lands. Hence a second look.
-        if flight.void:
-            self.memory.remove(slot.namespace, slot.key)
-
-    def _count_claims(self, slot: Slot) -> None:
-        older = self.memory.get(slot.namespace, slot.key)
-        self.meter.claims += max(0, slot.claims - (older.claims if older else 0))
-
-    def count_retry(
-        self, namespace: Hashable, key: Key, error: BaseException | None, wait: float
-    ) -> None:
-        self.meter.retries += 1
-        self.meter.emit("retry", namespace, key, seconds=wait, error=error)
-
-    def stale_fallback(
-        self, source: Source, namespace: Hashable, key: Key, error: BaseException | None
-    ) -> Slot | None:
-        """The value that `stale_if_error` allows in place of a failure."""
-        slot = self.memory.get(namespace, key) if source.stale_if_error else None
-        if slot is None or not slot.is_fresh(source.stale_if_error):
-            return None
-        return self.serve_stale(slot, error)
-
-    def serve_stale(self, slot: Slot, error: BaseException | None = None) -> Slot:
-        self.meter.stale += 1
-        self.meter.emit("stale", slot.namespace, slot.key, slot.size, error=error)
-        return slot
-
-    def forget(self, namespace: Hashable, key: Key | None = None) -> None:
-        """Drop a key, or a whole group, from this process."""
-        self.flights.void(namespace, key)
-        self.memory.remove(namespace, key)
-
-    def forget_all(self) -> None:
-        self.flights.void_all()
-        self.memory.clear()
-
-    # What follows is async because `SharedCache` does I/O there.
-
-    async def open(self) -> None:
-        pass
+    async def peek(self, key: CacheKey, codec: RecordCodec | None, limits: Limits) -> Record | None:
+        """The record within `limits`, from memory or, with a codec, a store. It isn't counted."""
+        limits = ANY_AGE if self.offline else limits
+        await self.catch_up()
+        record = self.memory.get(key)
+        if not _will_do(record, limits) and self.tier is not None and codec is not None:
+            record = await self.tier.read(key, codec)
+        return record if _will_do(record, limits) else None
 
     async def catch_up(self) -> None:
-        pass
+        if self.tier is not None and clock.monotonic() >= self.trusted_until:
+            await self.tier.catch_up()
 
-    async def peek(self, source: Source, namespace: Hashable, key: Key) -> Slot | None:
-        slot = self.memory.get(namespace, key)
-        return slot if slot is not None and slot.is_fresh() else None
+    def _serve(
+        self, record: Record, key: CacheKey, loader: Loader[Any], counts: bool
+    ) -> Outcome | None:
+        """How `record` answers this caller with no wait, if it does."""
+        verdict = judge(record, loader.limits(self), clock.monotonic())
+        if verdict is FRESH or verdict is TOLERATED:
+            if counts:
+                self.memory.hit(record)
+            return HIT if verdict is FRESH else STALE_HIT
+        if verdict is not REVALIDATE:
+            return None
+        table = self.flights.here()
+        if table.find(key) is None and not self.closed:
+            self._start(table, key, loader, False).detached = True
+        self._count_stale(record, None)
+        return REVALIDATING
 
-    async def put(self, source: Source, slot: Slot) -> None:
-        self.flights.void(slot.namespace, slot.key)
-        self._count_claims(slot)
-        self.memory.put(slot)
+    def _fall_back(
+        self, key: CacheKey, loader: Loader[Any], error: BaseException | None
+    ) -> Record | None:
+        """The record that `stale_if_error` allows in place of a failure."""
+        record, limits = self.memory.get(key), loader.limits(self)
+        if record is None or not limits.stale_if_error:
+            return None
+        if judge(record, limits, clock.monotonic()) is EXPIRED:
+            return None
+        self._count_stale(record, error)
+        return record
 
-    async def invalidate(self, source: Source, namespace: Hashable, key: Key | None) -> None:
-        self.forget(namespace, key)
+    def _join_or_start(self, key: CacheKey, loader: Loader[Any], refresh: bool) -> Flight:
+        if self.closed:
+            raise SessionClosedError("the session closed while this call was waiting")
+        table = self.flights.tables.get(get_running_loop()) or self.flights.here()
+        inside = current_flight.get()
+        if inside is not None and reenters(inside, key, loader, table):
+            self.meter.count_miss(key)
+            return table.start(key, loader, self._load, listed=False)
+        if refresh:
+            self.flights.void(key)
+        elif (flight := table.find(key)) is not None:
+            self.meter.coalesced += 1
+            if self.meter.hook is not None:
+                self.meter.emit_for("join", key)
+            return flight
+        return self._start(table, key, loader, refresh)
+
+    def _start(
+        self, table: FlightTable, key: CacheKey, loader: Loader[Any], refresh: bool
+    ) -> Flight:
+        if self.tier is not None:
+            if not loader.private:
+                return table.start(key, loader, partial(self._load_through, self.tier, refresh))
+            self.tier.watch(key, loader.codec)
+        self.meter.count_miss(key)
+        return table.start(key, loader, self._load)
+
+    async def _load(self, flight: Flight, lease: TierLease | None = None) -> Record:
+        """A flight's work: fetch, fill the lease if there is one, and commit."""
+        loader, meter = flight.loader, self.meter
+        flight.fetched = True
+        started = clock.monotonic()
+        try:
+            record: Record = loader.to_record(self, flight, await loader.fetch(self, flight))
+        except Exception as error:
+            meter.errors += 1
+            meter.emit_for("error", flight.key, seconds=clock.monotonic() - started, error=error)
+            raise
+        record.seconds = record.born - started
+        if (waiters := len(flight.waiters)) > 1:
+            meter.saved(waiters - 1, record.size, record.seconds)
+        if lease is None or await lease.fill(record):
+            self._commit(flight, record)
+        return record
+
+    async def _load_through(self, tier: Tier, refresh: bool, flight: Flight) -> Record:
+        """A flight's work with a second tier: take its record, or wait for one, or load."""
+        lease, failed = tier.lease(flight, refresh), True
+        try:
+            while (record := await lease.claim()) is not None:
+                self._commit(flight, record)  # even if stale: to revalidate, or to fall back on
+                verdict = judge(record, flight.loader.limits(self), clock.monotonic())
+                if verdict is FRESH or verdict is TOLERATED:
+                    self.memory.hit(record)
+                    joiners = max(0, len(flight.waiters) - 1)
+                    self.meter.saved(joiners, record.size, record.seconds)
+                    return record
+                if verdict is REVALIDATE and not flight.detached:
+                    return record
+            self.meter.count_miss(flight.key)
+            return await self._load(flight, lease)
+        except asyncio.CancelledError:
+            failed = False
+            raise
+        finally:
+            lease.release(failed)
+
+    def _commit(self, flight: Flight, record: Record) -> None:
+        """Keep what a flight brought, unless it was invalidated or refreshed over meanwhile."""
+        # `forget` voids, then takes this lock to remove. So either `void` shows here, or the
+        # removal comes after the put.
+        memory = self.memory
+        memory.lock.acquire()  # at a third of the cost of `with`
+        try:
+            if flight.void or (
+                record.tags and self.dropped.since(record.requested_at, record.tags)
+            ):
+                return
+            if record.state is KEEP:
+                if record.claims and flight.fetched:
+                    self._count_claims(record)
+                memory.put(record)
+            elif record.state is SUPERSEDE:
+                memory.remove(flight.key)
+        finally:
+            memory.lock.release()
+
+    def _count_claims(self, record: Record) -> None:
+        older = self.memory.get(record.key)
+        self.meter.claims += max(0, record.claims - (older.claims if older else 0))
+
+    def _count_stale(self, record: Record, error: BaseException | None) -> None:
+        self.meter.stale += 1
+        self.meter.emit_for("stale", record.key, record.size, error=error)
+
+    # These act on this process alone.
+
+    def remember(self, record: Record) -> None:
+        """Put `record` in memory, in place of any entry or flight for its key."""
+        self.flights.void(record.key)
+        with self.memory.lock:
+            self._count_claims(record)
+            self.memory.put(record)
+
+    def forget(self, key: CacheKey) -> None:
+        self.flights.void(key)
+        self.memory.remove(key)
+
+    def forget_tables(self, chosen: Callable[[Hashable], bool] = lambda table: True) -> None:
+        # Flights first: what one commits in between is then in memory's list.
+        for listed in self.flights.listings():
+            for table in filter(chosen, listed.copy()):
+                self.flights.void_table(table)
+        with self.memory.lock:
+            for table in filter(chosen, self.tables.copy()):
+                self.memory.remove_table(table)
+
+    def forget_tag(self, tag: str, moment: float) -> None:
+        """Forget whatever has `tag` and was requested before `moment`."""
+        with self.memory.lock:
+            self.dropped.add(tag, moment)
+            self.memory.remove_tagged(tag, moment)
+
+    # These act on the second tier too.
+
+    async def put(self, record: Record, codec: RecordCodec) -> None:
+        if self.tier is None:
+            self.remember(record)
+        else:
+            await self.tier.put(record, codec)
+
+    async def invalidate(self, key: CacheKey, codec: RecordCodec | None = None) -> None:
+        self.forget(key)
+        if self.tier is not None:
+            await self.tier.invalidate(key, codec)
+
+    def discard(
+        self, keys: Collection[CacheKey], tags: Collection[str] = ()
+    ) -> Awaitable[object] | None:
+        """Drop responses as a side effect of a call. Awaiting the store is up to the caller."""
+        moment = clock.stamp()
+        for key in keys:
+            self.forget(key)
+        for tag in tags:
+            self.forget_tag(tag, moment)
+            self.memory.remove_tagged(tag)  # even if the clock has been set back
+        return None if self.tier is None or self.closed else self.tier.discard(keys, tags, moment)
 
     async def clear(self) -> None:
-        self.forget_all()
+        self.forget_tables()
+        if self.tier is not None:
+            await self.tier.clear()
 
     async def aclose(self) -> None:
         self.closed = True
-        self.forget_all()
-        await self.flights.aclose()
+        self.forget_tables()
+        try:
+            if tasks := self.flights.abort():
+                await asyncio.wait(tasks)
+        finally:  # even if this is cancelled, so that no task is left behind
+            closing = self.tier and self.tier.close()
+        if closing:
+            await closing
 
 
-_NORMAL = Mode.NORMAL
-
-
-def _reenters(
-    inside: Flight, source: Source, namespace: Hashable, key: Key, args: Any, table: FlightTable
-) -> bool:
-    """Whether a flight for this key waits on the caller. Raises if it is the very same call."""
-    if table.listed.get(namespace, {}).get(key) is None and not inside.void:
-        return False
-    same_key = [
-        flight
-        for flight in inside.upstream()
-        if flight.key == key and flight.namespace == namespace and flight.task is not None
-        if flight.table is table
-    ]
-    if len(same_key) >= _MAX_REENTRIES or any(
-        flight.source is source and _equal(flight.args, args) for flight in same_key
-    ):
-        raise CycleError(f"a call in {namespace} waits on itself, directly or through other calls")
-    return bool(same_key)
-
-
-def _equal(first: Any, second: Any) -> bool:
-    try:
-        return bool(first == second)
-    except Exception:  # arrays and the like refuse to say
-        return False
+def _will_do(record: Record | None, limits: Limits) -> bool:
+    return record is not None and judge(record, limits, clock.monotonic()) in (FRESH, TOLERATED)

@@ -5,11 +5,15 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields
 from typing import Literal, NamedTuple
 
+from fetchcache.core.key import CacheKey
 from fetchcache.keys.plain import Key
+from fetchcache.keys.secrets import hash_escaped_parameters
 
 log = logging.getLogger("fetchcache")
 
 Kind = Literal["hit", "join", "miss", "retry", "error", "eviction", "stale", "stub", "store_error"]
+
+_RARE = ("errors", "retries", "evictions", "stale", "store_errors", "unstored", "claims", "stubs")
 
 
 class Event(NamedTuple):
@@ -43,10 +47,10 @@ class Stats:
     tokens_saved: int = 0
     stale: int = 0
     store_errors: int = 0
+    unstored: int = 0
 
     def __str__(self) -> str:
-        rare = ("errors", "retries", "evictions", "stale", "store_errors", "claims", "stubs")
-        shown = ["hits", "coalesced", "misses", *(name for name in rare if getattr(self, name))]
+        shown = ["hits", "coalesced", "misses", *(name for name in _RARE if getattr(self, name))]
         counts = ", ".join(f"{getattr(self, name):,} {name.replace('_', ' ')}" for name in shown)
         tokens = f", {self.tokens_saved:,} tokens" if self.stubs else ""
         return (
@@ -68,7 +72,7 @@ class Meter:
     def __init__(self, hook: Callable[[Event], object] | None) -> None:
         self.hook = hook
         self.hits = self.coalesced = self.misses = self.errors = self.retries = 0
-        self.evictions = self.stale = self.store_errors = self.claims = 0
+        self.evictions = self.stale = self.store_errors = self.unstored = self.claims = 0
         self.stubs = self.tokens_saved = self.bytes_saved = 0
         self.seconds_saved = 0.0
         self._hook_failed = False
@@ -80,6 +84,25 @@ class Meter:
     def saved(self, calls: int, size: int, seconds: float) -> None:
         self.bytes_saved += calls * size
         self.seconds_saved += calls * seconds
+
+    def count_miss(self, key: CacheKey) -> None:
+        self.misses += 1
+        if self.hook is not None:
+            self.emit_for("miss", key)
+
+    def count_retry(self, key: CacheKey, error: BaseException | None, wait: float) -> None:
+        self.retries += 1
+        self.emit_for("retry", key, seconds=wait, error=error)
+
+    def emit_for(
+        self,
+        kind: Kind,
+        key: CacheKey,
+        size: int = 0,
+        seconds: float = 0.0,
+        error: BaseException | None = None,
+    ) -> None:
+        self.emit(kind, key.namespace, key.name, size, seconds, error=error)
 
     def emit(
         self,
@@ -93,8 +116,8 @@ class Meter:
     ) -> None:
         if self.hook is None:
             return
-        if isinstance(namespace, tuple):  # a group: its subject says more than the variant does
-            namespace, key = namespace
+        if isinstance(key, str) and "%" in key:
+            key = hash_escaped_parameters(key)
         name = None if error is None else type(error).__name__
         try:
             self.hook(Event(kind, str(namespace), key, size, seconds, tokens, name))

@@ -7,12 +7,13 @@ can't both start it. Each event loop has its own table; another thread only ever
 from __future__ import annotations
 
 import asyncio
-from asyncio import Future, Task, get_running_loop
+from asyncio import CancelledError, Future, Task, get_running_loop
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
+from fetchcache.core.key import CacheKey
 from fetchcache.errors import FetchCancelledError, SessionClosedError
 from fetchcache.keys.plain import Key
 
@@ -25,67 +26,104 @@ _NO_FLIGHTS: dict[Key, Flight] = {}
 class Flight:
     """One running fetch. A `void` one still answers its waiters, but takes no new ones."""
 
-    __slots__ = ("args", "key", "namespace", "source", "table", "task", "void", "waiters")
+    __slots__ = (
+        "_announced",
+        "detached",
+        "fetched",
+        "key",
+        "loader",
+        "table",
+        "task",
+        "void",
+        "waiters",
+        "written",
+    )
 
-    def __init__(
-        self, table: FlightTable, namespace: Hashable, key: Key, source: Any, args: Any
-    ) -> None:
+    def __init__(self, table: FlightTable, key: CacheKey, loader: Any) -> None:
         self.table = table
-        self.namespace = namespace
         self.key = key
-        self.source = source
-        self.args = args
+        self.loader = loader  # its first caller's
         self.void = False
+        self.detached = False  # whether it goes on when it has no waiter
+        self.fetched = False  # whether its result is new, and not a store's
+        self.written = False  # whether a store took it
         self.task: Task[None] | None = None  # None again once it has ended
-        # Each waiter's future, and the flight that the waiter itself runs in.
+        self._announced: Any = None
+        # Each waiter's future, and the flight that the waiter itself runs in. Only to be counted.
         self.waiters: dict[Future[Any], Flight | None] = {}
 
-    def join(self) -> Future[Any]:
-        """Take a seat. Await it for the result, and `leave` it on cancellation."""
-        seat: Future[Any] = Future(loop=self.table.loop)
-        self.waiters[seat] = current_flight.get()
-        return seat
+    async def wait(self) -> Any:
+        """Join, wait for the result, and leave if cancelled. The last one out cancels it."""
+        if self._announced is not None:
+            return self._announced
+        waiter: Future[Any] = Future(loop=self.table.loop)
+        self.waiters[waiter] = current_flight.get()
+        try:
+            return await waiter
+        except CancelledError:
+            self.waiters.pop(waiter, None)
+            if not self.waiters and not self.detached:
+                self.cancel()
+            raise
 
-    def leave(self, seat: Future[Any]) -> None:
-        """Give a seat up. The last one out cancels the flight, which no newcomer can then join."""
-        self.waiters.pop(seat, None)
-        if not self.waiters and self.task is not None:
+    def announce(self, result: Any) -> None:
+        """Answer present and later waiters before the work ends. It then goes on without them."""
+        self._announced, self.detached = result, True
+        self._resolve(result)
+
+    def cancel(self) -> None:
+        """Stop the work. No newcomer can join it from now on."""
+        if self.task is not None:
             self.void = True
             self.task.cancel()
 
-    def detach(self) -> None:
-        """Keep going with no waiter: a seat that nobody awaits or leaves."""
-        seat: Future[None] = Future(loop=self.table.loop)
-        seat.set_result(None)
-        self.waiters[seat] = None
-
-    def announce(self, result: Any) -> None:
-        """Wake the waiters. They keep their seats, so this may come before the end."""
-        for seat in self.waiters:
-            if not seat.done():
-                seat.set_result(result)
-
     def abort(self, error: BaseException) -> None:
-        self.void = True
         self._fail(error)
-        if self.task is not None:
-            self.task.cancel()
-
-    def _fail(self, error: BaseException) -> None:
-        for seat in self.waiters:
-            if not seat.done():
-                seat.set_exception(error)
+        self.cancel()
 
     def upstream(self) -> set[Flight]:
         """This flight and all that wait on it, directly or not. Joining one would deadlock."""
         found = {self}
         stack = [self]
         while stack:
-            for seat, waiter in list(stack.pop().waiters.items()):
-                if waiter is not None and waiter not in found and not seat.done():
-                    found.add(waiter)
-                    stack.append(waiter)
+            for flight in stack.pop().waiting_flights():
+                if flight not in found:
+                    found.add(flight)
+                    stack.append(flight)
         return found
+
+    def waiting_flights(self) -> list[Flight]:
+        waiters = self.waiters.copy().items()
+        return [flight for waiter, flight in waiters if flight is not None and not waiter.done()]
+
+    async def run(self, work: Callable[[Flight], Awaitable[Any]]) -> None:
+        """The body of its task."""
+        try:
+            await _PAUSE
+            current_flight.set(self)
+            self._resolve(await work(self))
+        except (CancelledError, KeyboardInterrupt, SystemExit):
+            self._fail(FetchCancelledError("the fetch that this call waited on was cancelled"))
+            raise
+        except GeneratorExit:  # its loop is gone, and the waiters with it
+            raise
+        except BaseException as error:
+            self._fail(error)
+        finally:
+            # A context that the fetcher leaked still points here, so let go of everything.
+            self.task = self.loader = self._announced = None
+            self.waiters.clear()
+            self.table.unlist(self)
+
+    def _resolve(self, result: Any) -> None:
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_result(result)
+
+    def _fail(self, error: BaseException) -> None:
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_exception(error)
 
 
 class _Pause:
@@ -107,57 +145,41 @@ class FlightTable:
         self.listed: dict[Hashable, dict[Key, Flight]] = {}
         self.running: set[Flight] = set()
 
-    def find(self, namespace: Hashable, key: Key) -> Flight | None:
-        flight = self.listed.get(namespace, _NO_FLIGHTS).get(key)
+    def find(self, key: CacheKey) -> Flight | None:
+        flight = self.listed.get(key.table, _NO_FLIGHTS).get(key.row)
         return None if flight is None or flight.void else flight
 
     def start(
         self,
-        namespace: Hashable,
-        key: Key,
-        source: Any,
-        args: Any,
+        key: CacheKey,
+        loader: Any,
         work: Callable[[Flight], Awaitable[Any]],
         listed: bool = True,
     ) -> Flight:
         """Run `work(flight)` in a task, in a copy of the caller's context."""
-        flight = Flight(self, namespace, key, source, args)
+        flight = Flight(self, key, loader)
         if not listed:
             flight.void = True
-        elif namespace in self.listed:
-            self.listed[namespace][key] = flight
+        elif key.table in self.listed:
+            self.listed[key.table][key.row] = flight
         else:
-            self.listed[namespace] = {key: flight}
+            self.listed[key.table] = {key.row: flight}
         self.running.add(flight)
-        run = self._run(flight, work)
+        run = flight.run(work)
         # Step into its `try`: a task that is cancelled before its first step would otherwise
         # skip the clean-up, and a done-callback would cost every miss a turn of the loop.
         run.send(None)
         flight.task = Task(run, loop=self.loop, name="fetchcache flight")
         return flight
 
-    async def _run(self, flight: Flight, work: Callable[[Flight], Awaitable[Any]]) -> None:
-        try:
-            await _PAUSE
-            current_flight.set(flight)
-            flight.announce(await work(flight))
-        except (asyncio.CancelledError, KeyboardInterrupt, SystemExit):
-            flight._fail(FetchCancelledError("the fetch that this call waited on was cancelled"))
-            raise
-        except GeneratorExit:  # its loop is gone, and the waiters with it
-            raise
-        except BaseException as error:
-            flight._fail(error)
-        finally:
-            # A context that the fetcher leaked still points here, so let go of everything.
-            flight.task = flight.args = flight.source = None
-            flight.waiters.clear()
-            self.running.discard(flight)
-            flights = self.listed.get(flight.namespace, _NO_FLIGHTS)
-            if flights.get(flight.key) is flight:
-                del flights[flight.key]
-                if not flights:
-                    del self.listed[flight.namespace]
+    def unlist(self, flight: Flight) -> None:
+        self.running.discard(flight)
+        key = flight.key
+        flights = self.listed.get(key.table, _NO_FLIGHTS)
+        if flights.get(key.row) is flight:  # and not one that has replaced it
+            del flights[key.row]
+            if not flights:
+                del self.listed[key.table]
 
     def abort_all(self) -> list[Task[None]]:
         tasks = [flight.task for flight in self.running if flight.task is not None]
@@ -167,7 +189,7 @@ class FlightTable:
 
 
 class Flights:
-    """A session's flight tables, one for each event loop that uses it."""
+    """A set of flight tables, one for each event loop that uses it."""
 
     def __init__(self) -> None:
         self.tables: dict[asyncio.AbstractEventLoop, FlightTable] = {}
@@ -176,7 +198,7 @@ class Flights:
         loop = get_running_loop()
         table = self.tables.get(loop)
         if table is None:
-            for old in list(self.tables):
+            for old in self.tables.copy():
                 if old.is_closed():
                     self.tables.pop(old, None)
             table = self.tables[loop] = FlightTable(loop)
@@ -185,25 +207,27 @@ class Flights:
     def runs(self, flight: Flight) -> bool:
         return flight.task is not None and self.tables.get(flight.table.loop) is flight.table
 
-    def void(self, namespace: Hashable, key: Key | None = None) -> None:
-        """Void the flight of one key, or those of a whole namespace."""
-        for table in list(self.tables.values()):
-            flights = table.listed.get(namespace, _NO_FLIGHTS)
-            for flight in list(flights.values()) if key is None else [flights.get(key)]:
-                if flight is not None:
+    def listings(self) -> list[dict[Hashable, dict[Key, Flight]]]:
+        """Each loop's listed flights. Other threads change them, so copy before iterating."""
+        return [table.listed for table in self.tables.copy().values()]
+
+    def void(self, key: CacheKey) -> None:
+        for listed in self.listings():
+            flights = listed.get(key.table, _NO_FLIGHTS)
+            for row in key.rows_in(flights):
+                if (flight := flights.get(row)) is not None:
                     flight.void = True
 
-    def void_all(self) -> None:
-        for table in list(self.tables.values()):
-            for namespace in list(table.listed):
-                self.void(namespace)
+    def void_table(self, table: Hashable) -> None:
+        for listed in self.listings():
+            for flight in listed.get(table, _NO_FLIGHTS).copy().values():
+                flight.void = True
 
-    async def aclose(self) -> None:
-        """Fail all waiters and cancel all flights, then wait for those on this loop to end."""
+    def abort(self) -> set[Task[None]]:
+        """Fail all waiters and cancel all flights. Returns the tasks to await on this loop."""
         here = self.here()
-        for table in list(self.tables.values()):
+        for table in self.tables.copy().values():
             if table is not here:
                 with suppress(RuntimeError):  # that loop has closed
                     table.loop.call_soon_threadsafe(table.abort_all)
-        if tasks := set(here.abort_all()) - {asyncio.current_task()}:
-            await asyncio.wait(tasks)
+        return {task for task in here.abort_all() if task is not asyncio.current_task()}

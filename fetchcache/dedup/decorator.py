@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from functools import update_wrapper
 from inspect import Parameter, Signature
 from keyword import iskeyword
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
+from fetchcache.core.key import CacheKey
 from fetchcache.core.singleflight import Flight
 from fetchcache.dedup.calls import Call, CallHistory
 from fetchcache.dedup.current import recording_session
@@ -28,21 +28,10 @@ R_co = TypeVar("R_co", covariant=True)
 S = TypeVar("S")
 
 _CALL = """
-    _fc_session = _fc_recording_session()
-    if _fc_session is None or not (_fc_window := _fc_tool.window_in(_fc_session._history)):
-        return await _fc_function(*{args}, **{kwargs})
-    _fc_values = {values}
-    if {skip}:
-        return await _fc_function(*{args}, **{kwargs})
-    try:
-        _fc_key = _fc_call_key(_fc_tool.name, _fc_names, {instance}_fc_values)
-    except _fc_TypeError as _fc_error:
-        raise _fc_self.needs_key(_fc_error) from None
-    if not ({force} or _fc_self.verify):
-        _fc_call = _fc_tool.original(_fc_session._history, _fc_key, _fc_window)
-        if _fc_stub := _fc_call and _fc_tool.record_stub(_fc_session._history, _fc_key, _fc_call):
-            return _fc_stub if _fc_self.present is None else _fc_self.present(_fc_stub)
-    return await _fc_self.run(_fc_session, _fc_key, {args}, {kwargs}, {force})
+    return await _fc_call({args}, {kwargs}, {force})
+"""
+_IDENTIFY = """
+    return {values}
 """
 
 
@@ -65,6 +54,8 @@ class DedupedFunction(Protocol[P, R_co]):
 
 
 class _Decorator(Protocol[R_co]):
+    """What `deduped(...)` returns, for the type checker."""
+
     def __call__(
         self, function: Callable[P, Coroutine[Any, Any, R]], /
     ) -> DedupedFunction[P, R | R_co]: ...
@@ -119,75 +110,28 @@ def deduped(
     rules = Tool(tool, window, max_stubs, tokens, f"pass {force_param}=true to repeat")
 
     def decorate(function: Any) -> Any:
-        signature = _resolved(function, signatures.signature_of("deduped", function))
+        signature = signatures.signature_of("deduped", function)
         if force_param in signature.parameters:
             raise TypeError(
                 f"{tool} has a parameter of its own named {force_param!r}: give @deduped"
                 " another name for its keyword with force_param="
             )
-        return _wrapper(_Runner(rules, function, verify, stub), signature, key, force_param)
+        return _wrapper(_Runner(rules, function, signature, key, verify, stub), force_param)
 
     return decorate
 
 
-def _wrapper(
-    runner: _Runner, signature: Signature, key: Callable[..., object] | None, force: str
-) -> Any:
-    function = runner.function
-    names = list(signature.parameters)
-    instance = ""
-    if names and (names[0] in ("self", "cls") and signatures.is_method(function)):
-        instance = f"(_fc_identity({names.pop(0)}),) + "
-    elif hasattr(function, "__self__"):
-        instance = "(_fc_identity(_fc_function.__self__),) + "
-    values = f"_fc_key_of({signatures.key_arguments(key, signature)})" if key else ", ".join(names)
-    args, kwargs = signatures.packed(signature)
-    body = _CALL.format(
-        args=args,
-        kwargs=kwargs,
-        force=force,
-        instance=instance,
-        values=f"({values},)" if values else "()",
-        skip="_fc_values[0] is None" if key else "False",
-    )
+def _wrapper(runner: _Runner, force: str) -> Any:
+    args, kwargs = signatures.packed(runner.signature)
     keyword = Parameter(force, Parameter.KEYWORD_ONLY, default=False, annotation=bool)
-    parameters = sorted([*signature.parameters.values(), keyword], key=lambda p: p.kind)
-    signature = signature.replace(parameters=parameters)
-    scope = {
-        "TypeError": TypeError,
-        "call_key": call_key,
-        "function": function,
-        "identity": identity,
-        "names": "key" if key else ",".join(names),
-        "key_of": key,
-        "recording_session": recording_session,
-        "self": runner,
-        "tool": runner.tool,
-    }
-    wrapper: Any = update_wrapper(signatures.build(signature, body, scope), function)
-    # Schema generators read one or the other, and neither can see the function's globals.
-    wrapper.__signature__ = signature
-    annotations = {p.name: p.annotation for p in parameters}
-    annotations["return"] = signature.return_annotation
-    wrapper.__annotations__ = {n: a for n, a in annotations.items() if a is not Parameter.empty}
-    wrapper._fetchcache_force = force
+    parameters = sorted([*runner.signature.parameters.values(), keyword], key=lambda p: p.kind)
+    signature = runner.signature.replace(parameters=parameters)
+    body = _CALL.format(args=args, kwargs=kwargs, force=force)
+    wrapper: Any = signatures.build(signature, body, {"call": runner.call})
+    update_wrapper(wrapper, runner.function)
+    signatures.declare(wrapper, runner.function, signature)
+    wrapper.fetchcache_force_param = force
     return wrapper
-
-
-def _resolved(function: Any, signature: Signature) -> Signature:
-    """`signature` with string annotations evaluated, each one that can be."""
-
-    def resolve(annotation: Any) -> Any:
-        with suppress(Exception):  # a name that exists only for the type checker
-            return signatures.resolve(annotation, function, include_extras=True)
-        return annotation
-
-    return signature.replace(
-        parameters=[
-            p.replace(annotation=resolve(p.annotation)) for p in signature.parameters.values()
-        ],
-        return_annotation=resolve(signature.return_annotation),
-    )
 
 
 class _Output:
@@ -200,23 +144,59 @@ class _Output:
 
 
 class _Runner:
+    """One decorated tool: it decides between running the tool and a stub."""
+
     def __init__(
         self,
         tool: Tool,
         function: Any,
+        signature: Signature,
+        key: Callable[..., object] | None,
         verify: bool,
         present: Callable[[Stub], Any] | None,
     ) -> None:
         self.tool = tool
         self.function = function
+        self.signature = signature
         self.verify = verify
         self.present = present
+        names = list(signature.parameters)
+        self._takes_self = names[:1] in (["self"], ["cls"]) and signatures.is_method(function)
+        names = names[self._takes_self :]
+        self._has_key = key is not None
+        self._names = "key" if key else ",".join(names)
+        values = [f"_fc_key_of({signatures.key_arguments(key, signature)})"] if key else names
+        body = _IDENTIFY.format(values=f"({''.join(f'{value}, ' for value in values)})")
+        self._values_of = signatures.build(signature, body, {"key_of": key}, "def")
 
-    def needs_key(self, error: TypeError) -> TypeError:
-        return TypeError(
-            f"can't tell repeats of {self.tool.name}: {error}. Pass key= to @deduped, to say"
-            " which arguments identify a call."
-        )
+    def _call_key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+        """None if the call must always run."""
+        values = self._values_of(*args, **kwargs)
+        if self._has_key and values[0] is None:
+            return None
+        if self._takes_self or hasattr(self.function, "__self__"):
+            values = (identity(args[0] if self._takes_self else self.function.__self__), *values)
+        try:
+            return call_key(self.tool.name, self._names, values)
+        except TypeError as error:
+            raise TypeError(
+                f"can't tell repeats of {self.tool.name}: {error}. Pass key= to @deduped, to say"
+                " which arguments identify a call."
+            ) from None
+
+    async def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], force: bool) -> Any:
+        session = recording_session()
+        if session is None:
+            return await self.function(*args, **kwargs)
+        history = session.conversations.current()
+        window = self.tool.window_in(history)
+        if not window or (key := self._call_key(args, kwargs)) is None:
+            return await self.function(*args, **kwargs)
+        if not (force or self.verify):
+            call = self.tool.original(history, key, window)
+            if stub := call and self.tool.record_stub(history, key, call):
+                return stub if self.present is None else self.present(stub)
+        return await self.run(session, key, args, kwargs, force)
 
     def _unchanged(self, history: CallHistory, key: str, output: str) -> Stub | None:
         original = self.tool.original(history, key, self.tool.window_in(history), output)
@@ -225,17 +205,12 @@ class _Runner:
     async def run(
         self, session: Session, key: str, args: tuple[Any, ...], kwargs: dict[str, Any], force: bool
     ) -> Any:
-        table, history = session._cache.flights.here(), session._history
-        shared = not (force or self.verify)
-        flight = table.find(Tool, key) if shared else None
+        table, history = session.tool_flights.here(), session.conversations.current()
+        shared, place = not (force or self.verify), CacheKey(history, key)
+        flight = table.find(place) if shared else None
         if flight is None:
-            flight = table.start(Tool, key, self, (args, kwargs), self._work, listed=shared)
-        seat = flight.join()
-        try:
-            output: _Output = await seat
-        except asyncio.CancelledError:
-            flight.leave(seat)
-            raise
+            flight = table.start(place, (args, kwargs), self._work, listed=shared)
+        output: _Output = await flight.wait()
         # No await from here to the return, so what is recorded is what a live caller gets.
         if output.taken:
             call = output.call
@@ -253,7 +228,7 @@ class _Runner:
         return stub if self.present is None else self.present(stub)
 
     async def _work(self, flight: Flight) -> _Output:
-        args, kwargs = flight.args
+        args, kwargs = flight.loader
         output = _Output(await self.function(*args, **kwargs))
         # Stay listed until a waiter has woken and recorded the call. A newcomer in between
         # would find neither a flight nor a record, and run the tool again.

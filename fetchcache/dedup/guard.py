@@ -17,8 +17,9 @@ class Guard:
 
     def __init__(self, tool: Tool, key: str, force: bool) -> None:
         session = recording_session()
-        window = tool.window_in(session._history) if session else 0
-        self._history = session._history if session and window else None  # until committed
+        history = session and session.conversations.current()
+        window = tool.window_in(history) if history else 0
+        self._history = history if window else None  # until committed
         self._tool, self._key = tool, key
         repeats = None if force or not self._history else tool.original(self._history, key, window)
         self._original = repeats

@@ -7,19 +7,16 @@ caller was itself entitled to, so nothing that a page says about itself can sele
 import asyncio
 from concurrent.futures import Executor
 from functools import partial
-from hashlib import sha256
-from typing import Any
 
 from aiohttp import ClientResponse, ClientResponseError, ClientSession, RequestInfo
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from fetchcache.core.key import CacheKey
 from fetchcache.documents.extraction import Document, check_size, extract, media_type
 from fetchcache.errors import DocumentError
-from fetchcache.functions.loader import Route
-from fetchcache.http.exchange import Exchange
-from fetchcache.http.hops import Hops
-from fetchcache.http.visit import Visit
+from fetchcache.functions.loader import Fetcher, FunctionLoader
+from fetchcache.http.aiohttp.fetching import Page, fetch
 from fetchcache.keys.addresses import DOI_RESOLVER, address_of
 from fetchcache.keys.url import redact
 
@@ -31,8 +28,7 @@ async def _extract(body: bytes, url: str, content_type: str, executor: Executor 
     return await asyncio.get_running_loop().run_in_executor(executor, work)
 
 
-_PUBLIC, _PRIVATE = Route(_extract), Route(_extract)
-_PRIVATE.private = True
+_PUBLIC, _PRIVATE = Fetcher(_extract), Fetcher(_extract, private=True)
 
 
 async def fetch_document(
@@ -47,35 +43,27 @@ async def fetch_document(
     Extraction runs in `executor`, by default the loop's threads. An error status raises
     `aiohttp.ClientResponseError`, and a body that isn't a readable document `DocumentError`.
     """
-    hops = Hops(client)
-    address = address_of(url_or_doi, resolver)
-    async with client.get(
-        address, middlewares=hops.middlewares, raise_for_status=False
-    ) as response:
-        document, _ = await read_document(response, hops, executor)
+    async with fetch(client, address_of(url_or_doi, resolver)) as page:
+        document, _ = await read_document(page, executor)
         return document
 
 
-async def read_document(
-    response: ClientResponse, hops: Hops, executor: Executor | None
-) -> tuple[Document, bytes]:
-    """The document in a response that came through `hops`, and its body."""
-    visit = hops.visit
-    url = visit.config.rules.normalize(response.url)
+async def read_document(page: Page, executor: Executor | None) -> tuple[Document, bytes]:
+    """The document in a page, and its body."""
+    response, url = page.response, page.normal_url
     content_type = response.headers.get("Content-Type", "")
     try:
         _raise_for_status(response)
         media_type(content_type, url)
         body = await _read(response, url)
-        reply = visit.reply
-        public = reply is not None and reply.storable and not reply.private
-        key = (visit.namespace[1], visit.key, content_type, _fingerprint(visit, body))
-        call: Any = ((body, url, content_type, executor), {})
-        route = _PUBLIC if public else _PRIVATE
-        return await visit.cache.call(route, _NAMESPACE, (*key, int(public)), call), body
+        public = page.is_public
+        name = (page.key.name, page.key.variant, content_type, page.body_hash(body), int(public))
+        loader = FunctionLoader(
+            _PUBLIC if public else _PRIVATE, (body, url, content_type, executor), {}
+        )
+        return await page.cache.get(CacheKey(_NAMESPACE, name), loader), body
     except (DocumentError, ClientResponseError):
-        # A failure is never stored, so the response that caused it isn't either.
-        await visit.cache.invalidate(Exchange(visit), visit.namespace, visit.key)
+        await page.forget()  # a failure is never stored, so the response that caused it isn't
         raise
 
 
@@ -97,11 +85,3 @@ async def _read(response: ClientResponse, url: str) -> bytes:
         check_size(size := size + len(piece), url)
         pieces.append(piece)
     return b"".join(pieces)
-
-
-def _fingerprint(visit: Visit, body: bytes) -> bytes:
-    """A hash of the body, worked out once for a stored response."""
-    if visit.reply is None:
-        return sha256(body).digest()
-    visit.reply.body_hash = visit.reply.body_hash or sha256(body).digest()
-    return visit.reply.body_hash

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from functools import partial, update_wrapper
 from inspect import Signature
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from fetchcache.core.events import log
+from fetchcache.core.key import CacheKey
 from fetchcache.core.retry import checked_policy
-from fetchcache.functions.loader import OwnNamespace, Route
+from fetchcache.functions.loader import Fetcher, FunctionLoader
 from fetchcache.keys.memo import MEMOS
 from fetchcache.keys.plain import Key, canonical
-from fetchcache.session import Entry, current_session, entry_of, open_session
+from fetchcache.session import Entry, Session, current, current_or_closed, entry_of
+from fetchcache.stores.values import OwnNamespace
 from fetchcache.support import clock, options, signatures
 
 if TYPE_CHECKING:
@@ -24,46 +26,46 @@ R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 S = TypeVar("S")
 
-# A hit is answered here, with no further call. Everything else goes to `Cache.call`.
+# The one piece of logic in a generated wrapper: a fresh hit is answered with no further call.
+# It may say "fresh" only where `judge` does, and a property test holds it to that.
 _CALL = """
-    _fc_session = _fc_current()
-    if _fc_session is None:
-        return await _fc_no_session({args}, {kwargs})
-    {find_key}
-    _fc_cache = _fc_session._cache
-    try:
-        _fc_slot = _fc_cache.tables[_fc_namespace].get(_fc_key)
-    except _fc_unknown:
-        _fc_slot = None
-    if _fc_slot is not None and (
-        _fc_slot.expires is None
-        or _fc_slot.expires > _fc_clock.monotonic() < _fc_cache.trusted_until
-    ):
-        if _fc_slot.hits:
-            _fc_slot.hits += 1
-        else:
-            _fc_cache.memory.hit(_fc_slot)
-        if _fc_slot.thaw is None:
-            return _fc_slot.value
-        return _fc_slot.thaw(_fc_slot.value)
-    if _fc_cache.closed:
-        return await _fc_no_session({args}, {kwargs})
-    return await _fc_cache.call(_fc_route, _fc_namespace, _fc_key, ({args}, {kwargs}))
+    _fc_key = None
+    if (_fc_session := _fc_current()) is not None:
+        {find_key}
+        _fc_cache = _fc_session.cache
+        try:
+            _fc_record = _fc_cache.tables[_fc_namespace].get(_fc_key)
+        except _fc_unknown:
+            _fc_record = None
+        if _fc_record is not None and (
+            {takes_any_age} if _fc_record.expires is None else
+            _fc_record.expires > (_fc_now := _fc_clock.monotonic()) < _fc_cache.trusted_until
+            and _fc_now - _fc_record.born < {ttl}
+        ):
+            if _fc_record.hits:
+                _fc_record.hits += 1
+            else:
+                _fc_cache.memory.hit(_fc_record)
+            if _fc_record.thaw is None:
+                return _fc_record.value
+            return _fc_record.thaw(_fc_record.value)
+    return await _fc_call(_fc_session, _fc_key, {args}, {kwargs})
 """
 _ANY_KEY = """_fc_key = _fc_key_of({arguments})
-    if _fc_key.__class__ is not _fc_str:
-        if _fc_key is None:
-            return await _fc_route.run_uncached({args}, {kwargs})
-        _fc_key = _fc_canonical(_fc_key)"""
+        if _fc_key.__class__ is not _fc_str and _fc_key is not None:
+            _fc_key = _fc_canonical(_fc_key)"""
 _MEMOIZED_KEY = """try:
-        _fc_key = _fc_memo[{arguments}]
-    except _fc_unknown:
-        _fc_key = None
-    if _fc_key is None:
-        _fc_key = _fc_key_of({arguments})"""
+            _fc_key = _fc_memo[{arguments}]
+        except _fc_unknown:
+            pass
+        if _fc_key is None:
+            _fc_key = _fc_key_of({arguments})"""
 _CONTROL = """
-    return await _fc_action(_fc_key_of({arguments}), ({args}, {kwargs}))
+    return await _fc_action(_fc_key_of({arguments}), {args}, {kwargs})
 """
+
+_Args = tuple[Any, ...]
+_Kwargs = dict[str, Any]
 
 
 class CachedFunction(Protocol[P, R_co]):
@@ -91,6 +93,8 @@ class CachedFunction(Protocol[P, R_co]):
 
 
 class _Decorator(Protocol):
+    """What `cached_artifact(...)` returns, for the type checker."""
+
     def __call__(
         self, function: Callable[P, Coroutine[Any, Any, R]], /
     ) -> CachedFunction[P, R]: ...
@@ -124,8 +128,8 @@ def cached_artifact(
     options.plain_functions(keep=keep, claims=claims)
     if namespace is not None:
         options.text("namespace", namespace)
-    make_route = partial(
-        Route,
+    make_fetcher = partial(
+        Fetcher,
         ttl=clock.optional_seconds("ttl", ttl),
         retry=checked_policy(retry),
         keep=keep,
@@ -139,7 +143,7 @@ def cached_artifact(
         signature = signatures.signature_of("cached_artifact", function)
         arguments = _key_arguments(key, function, signature)
         name = OwnNamespace(function) if namespace is None else namespace
-        wrapper = _Artifact(make_route(function), name).wrapper(signature, key, arguments)
+        wrapper = _Artifact(make_fetcher(function), name).wrapper(signature, key, arguments)
         return (
             update_wrapper(_Method(wrapper), wrapper) if signatures.is_method(function) else wrapper
         )
@@ -149,7 +153,7 @@ def cached_artifact(
 
 def _key_arguments(key: Callable[..., Any], function: Any, signature: Signature) -> str:
     """Over `@deduped`, the key needn't take `force`: it says nothing about the artifact."""
-    force = getattr(function, "_fetchcache_force", None)
+    force = getattr(function, "fetchcache_force_param", None)
     own = [p for p in signature.parameters.values() if p.name != force]
     try:
         return signatures.key_arguments(key, signature.replace(parameters=own))
@@ -158,10 +162,10 @@ def _key_arguments(key: Callable[..., Any], function: Any, signature: Signature)
 
 
 class _Artifact:
-    """One decorated function's route and namespace, and what can be done with them."""
+    """One decorated function and its namespace, and what can be done with them."""
 
-    def __init__(self, route: Route, namespace: Hashable) -> None:
-        self._route = route
+    def __init__(self, fetcher: Fetcher, namespace: Hashable) -> None:
+        self._fetcher = fetcher
         self._namespace = namespace
         self._warned = False
 
@@ -170,20 +174,26 @@ class _Artifact:
         parts = {"arguments": arguments, "args": args, "kwargs": kwargs}
         memo = next((memo for known, memo in MEMOS.items() if known is key), None)
         find_key = _MEMOIZED_KEY if memo is not None and arguments.isidentifier() else _ANY_KEY
+        ttl = self._fetcher.ttl
         scope = {
+            "call": self.call,
             "canonical": canonical,
             "clock": clock,
-            "current": current_session.get,
+            "current": current_or_closed,
             "key_of": key,
             "memo": memo,
             "namespace": self._namespace,
-            "no_session": self._no_session,
-            "route": self._route,
             "str": str,
+            "ttl": ttl,
             "unknown": (KeyError, TypeError),
         }
-        body = _CALL.format(find_key=find_key.format(**parts), **parts)
-        wrapper = update_wrapper(signatures.build(signature, body, scope), self._route.function)
+        body = _CALL.format(
+            find_key=find_key.format(**parts),
+            takes_any_age=ttl is None,
+            ttl="_fc_cache.max_age" if ttl is None else "_fc_ttl",
+            **parts,
+        )
+        wrapper = update_wrapper(signatures.build(signature, body, scope), self._fetcher.function)
         for action in (self.refresh, self.invalidate, self.entry):
             scope = {"action": action, "key_of": key}
             control = signatures.build(signature, _CONTROL.format(**parts), scope)
@@ -191,31 +201,43 @@ class _Artifact:
             setattr(wrapper, action.__name__, control)
         return wrapper
 
-    async def _no_session(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(
+        self,
+        session: Session | None,
+        key: Key | None,
+        args: _Args,
+        kwargs: _Kwargs,
+        refresh: bool = False,
+    ) -> Awaitable[Any]:
+        if session is None or session.cache.closed:
+            self._warn_of_no_session()
+        elif key is not None:
+            loader = FunctionLoader(self._fetcher, args, kwargs)
+            return session.cache.get(CacheKey(self._namespace, key), loader, refresh)
+        return self._fetcher.run_uncached(args, kwargs)
+
+    def _warn_of_no_session(self) -> None:
         if not self._warned:
             self._warned = True
             log.warning(
                 "%s runs uncached: no session is open. Call it inside `async with Session():`.",
-                getattr(self._route.function, "__qualname__", self._namespace),
+                getattr(self._fetcher.function, "__qualname__", self._namespace),
             )
-        return await self._route.run_uncached(args, kwargs)
 
-    async def refresh(self, key: Key | None, call: Any) -> Any:
-        session = open_session()
-        if session is None:
-            return await self._no_session(*call)
-        if key is None:
-            return await self._route.run_uncached(*call)
-        return await session._cache.call(self._route, self._namespace, canonical(key), call, True)
+    async def refresh(self, key: Key | None, args: _Args, kwargs: _Kwargs) -> Any:
+        exact = None if key is None else canonical(key)
+        return await self.call(current(), exact, args, kwargs, refresh=True)
 
-    async def invalidate(self, key: Key | None, call: Any) -> None:
-        if (session := open_session()) and key is not None:
-            await session._cache.invalidate(self._route, self._namespace, canonical(key))
+    async def invalidate(self, key: Key | None, args: _Args, kwargs: _Kwargs) -> None:
+        if (session := current()) and key is not None:
+            exact = CacheKey(self._namespace, canonical(key))
+            await session.cache.invalidate(exact, self._fetcher.codec)
 
-    async def entry(self, key: Key | None, call: Any) -> Entry[Any] | None:
-        if (session := open_session()) and key is not None:
-            slot = await session._cache.peek(self._route, self._namespace, canonical(key))
-            return entry_of(key, slot)
+    async def entry(self, key: Key | None, args: _Args, kwargs: _Kwargs) -> Entry[Any] | None:
+        if (session := current()) and key is not None:
+            cache, fetcher = session.cache, self._fetcher
+            exact = CacheKey(self._namespace, canonical(key))
+            return entry_of(key, await cache.peek(exact, fetcher.codec, fetcher.limits(cache)))
         return None
 
 
@@ -230,6 +252,8 @@ class _Method(partial[Any]):
 
 
 class _Bound(partial[Any]):
+    """A cached method of one instance."""
+
     __slots__ = ()
 
     def __getattr__(self, name: str) -> Any:

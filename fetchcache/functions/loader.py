@@ -1,70 +1,34 @@
-"""A decorated function as a source of values: its options, and its name across processes."""
+"""A call of a decorated function, as the cache loads it."""
 
 from __future__ import annotations
 
-import os
-import sys
-from collections import Counter
-from collections.abc import Awaitable, Callable, Hashable
-from functools import cached_property, partial
+from collections.abc import Awaitable, Callable
+from functools import partial
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from fetchcache.core.cache import Cache
 from fetchcache.core.copying import Pointer, freeze
-from fetchcache.core.memory import PASS, SUPERSEDE, Slot
+from fetchcache.core.freshness import Limits
+from fetchcache.core.protocols import Outcome
+from fetchcache.core.record import PASS, SUPERSEDE, Record
 from fetchcache.core.retry import Fallback, run_retrying
 from fetchcache.core.singleflight import Flight
-from fetchcache.errors import UnstorableError
-from fetchcache.keys.plain import Key
-from fetchcache.support import clock, options
+from fetchcache.stores.values import ValueCodec
+from fetchcache.support import options
 
 if TYPE_CHECKING:
     from tenacity import AsyncRetrying
 
-    from fetchcache.stores.codec import Codec
-
-_decorations: Counter[str] = Counter()
+_NOT_ARTIFACTS = (Fallback, Pointer)
 
 
-class OwnNamespace:
-    """The namespace of one decorated function: equal only to itself."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._module = getattr(function, "__module__", None) or "?"
-        self._name = getattr(function, "__qualname__", "<partial>")
-        self._has_state = "<" in self._name or hasattr(function, "__self__")
-        if not self._has_state:
-            _decorations[str(self)] += 1
-
-    def __str__(self) -> str:
-        return f"{self._module}.{self._name}"
-
-    def store_name(self) -> str:
-        if self._has_state or _decorations[str(self)] > 1 or self._home is None:
-            raise UnstorableError(
-                f"{self} has no name that is unique across processes (it is a closure, a bound"
-                " method, decorated twice, or not in a file). To use it with a store, give"
-                " cached_artifact a namespace=."
-            )
-        return f"function:{self._home}:{self._name}"
-
-    @cached_property
-    def _home(self) -> str | None:
-        if self._module not in ("__main__", "__mp_main__"):
-            return self._module
-        # Every script is __main__, so its path tells them apart.
-        path = getattr(sys.modules.get(self._module), "__file__", None)
-        return os.path.realpath(path) if path and os.path.isfile(path) else None
-
-
-class Route:
-    """One way to get the values of a namespace. With no function, it serves `Session.put`."""
-
-    private = False
+class Fetcher:
+    """A function with its options. A `private` one's values stay out of a store."""
 
     def __init__(
         self,
-        function: Any = None,
+        function: Any,
         *,
         ttl: float | None = None,
         retry: AsyncRetrying | None = None,
@@ -73,6 +37,7 @@ class Route:
         copy: bool = True,
         stale_if_error: float = 0.0,
         stale_while_revalidate: float = 0.0,
+        private: bool = False,
     ) -> None:
         self.function = function
         self.ttl = ttl
@@ -80,15 +45,17 @@ class Route:
         self.keep = keep
         self.claims = claims
         self.copy = copy
-        self.stale_if_error = stale_if_error
-        self.stale_while_revalidate = stale_while_revalidate
+        self.private = private
+        self.codec = ValueCodec(function, copy, max(stale_if_error, stale_while_revalidate))
+        self._limits = Limits(ttl or inf, stale_while_revalidate, stale_if_error)
 
-    def fetch(self, cache: Cache, flight: Flight) -> Awaitable[Any]:
-        args, kwargs = flight.args
-        if self.retry is None:
-            return self.function(*args, **kwargs) if kwargs else self.function(*args)  # type: ignore[no-any-return]
-        on_retry = partial(cache.count_retry, flight.namespace, flight.key)
-        return run_retrying(self.retry, partial(self.function, *args, **kwargs), on_retry)
+    def limits(self, cache: Cache) -> Limits:
+        limits, ttl = self._limits, self.ttl or cache.max_age
+        if limits.ttl != ttl:  # it follows the session's, which seldom changes
+            self._limits = limits = Limits(
+                ttl, limits.stale_while_revalidate, limits.stale_if_error
+            )
+        return limits
 
     async def run_uncached(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.retry is None:
@@ -97,39 +64,65 @@ class Route:
         value = await run_retrying(self.retry, attempt, lambda error, wait: None)
         return value.value if isinstance(value, Fallback) else value
 
-    def settle(self, cache: Cache, flight: Flight, value: Any) -> Slot:
+
+class FunctionLoader:
+    """One call: a fetcher and its arguments."""
+
+    __slots__ = ("args", "fetcher", "kwargs")
+
+    def __init__(self, fetcher: Fetcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.fetcher = fetcher
+        self.args = args
+        self.kwargs = kwargs
+
+    @property
+    def private(self) -> bool:
+        return self.fetcher.private
+
+    @property
+    def codec(self) -> ValueCodec:
+        return self.fetcher.codec
+
+    def limits(self, cache: Cache) -> Limits:
+        return self.fetcher.limits(cache)
+
+    def fetch(self, cache: Cache, flight: Flight) -> Awaitable[Any]:
+        function: Callable[..., Awaitable[Any]] = self.fetcher.function
+        retry = self.fetcher.retry
+        if retry is None:
+            return function(*self.args, **self.kwargs) if self.kwargs else function(*self.args)
+        on_retry = partial(cache.meter.count_retry, flight.key)
+        return run_retrying(retry, partial(function, *self.args, **self.kwargs), on_retry)
+
+    def to_record(self, cache: Cache, flight: Flight, value: Any) -> Record:
+        fetcher = self.fetcher
         if isinstance(value, _NOT_ARTIFACTS):
             given = value.value if isinstance(value, Fallback) else value
-            slot = Slot(flight.namespace, flight.key, *freeze(given, self.copy))
-            slot.state = PASS
-            return slot
-        snapshot, thaw, size = freeze(value, self.copy)
-        slot = Slot(flight.namespace, flight.key, snapshot, thaw, size)
-        if ttl := self.ttl or cache.ttl:
-            slot.expires = clock.monotonic() + ttl
-        if self.keep is not None and not self.keep(value):
-            slot.state = SUPERSEDE
-        elif self.claims is not None:
-            slot.claims = options.whole_number("what claims returns", self.claims(value), least=0)
-        return slot
+            record = Record(flight.key, *freeze(given, fetcher.copy))
+            record.state = PASS
+            return record
+        snapshot, thaw, size = freeze(value, fetcher.copy)
+        record = Record(flight.key, snapshot, thaw, size)
+        if ttl := fetcher.ttl or cache.ttl:
+            record.expires = record.born + ttl
+        if fetcher.keep is not None and not fetcher.keep(value):
+            record.state = SUPERSEDE
+        elif fetcher.claims is not None:
+            claims = fetcher.claims(value)
+            record.claims = options.whole_number("what claims returns", claims, least=0)
+        return record
 
-    def store_name(self, namespace: Hashable) -> str:
-        self._codec  # noqa: B018 (a return type that can't be stored fails before the fetch)
-        if isinstance(namespace, OwnNamespace):
-            return namespace.store_name()
-        return f"named:{namespace}"
+    def answer(self, record: Record, outcome: Outcome) -> Any:
+        return record.value if record.thaw is None else record.thaw(record.value)
 
-    def dump(self, slot: Slot) -> tuple[bytes, float] | None:
-        return self._codec.dump(slot.read()), max(self.stale_if_error, self.stale_while_revalidate)
+    def shares_failure(self, leader: Any, error: Exception) -> bool:
+        """Another function of the namespace may fail where this one won't."""
+        return isinstance(leader, FunctionLoader) and leader.fetcher is self.fetcher
 
-    def load(self, namespace: Hashable, key: Key, data: memoryview) -> Slot:
-        return Slot(namespace, key, *freeze(self._codec.load(data), self.copy))
-
-    @cached_property
-    def _codec(self) -> Codec:
-        from fetchcache.stores.codec import Codec
-
-        return Codec.for_function(self.function)
-
-
-_NOT_ARTIFACTS = (Fallback, Pointer)
+    def repeats(self, other: Any) -> bool:
+        if not isinstance(other, FunctionLoader) or other.fetcher is not self.fetcher:
+            return False
+        try:
+            return (other.args, other.kwargs) == (self.args, self.kwargs)
+        except Exception:  # arrays and the like refuse to say
+            return False

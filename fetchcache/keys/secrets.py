@@ -1,6 +1,7 @@
 """Replaces the credentials that a URL can carry with hashes."""
 
 import re
+from functools import lru_cache
 
 from fetchcache.support.hashing import digest
 
@@ -19,6 +20,29 @@ _SECRET_VALUE = re.compile(
         )
     )
 )
+# The same, escaped once or more inside another parameter: ?next=%2Fa%3Ftoken%3D...
+_ESCAPE = "%(?:25){0,3}"
+_ESCAPED_VALUE = re.compile(
+    rf"(?i)((?:{'|'.join(_SECRET_ENDINGS)}|(?:=|{_ESCAPE}(?:3F|26|3B|23))"
+    rf"(?:{'|'.join(_SECRET_NAMES)})){_ESCAPE}3D)((?:(?!{_ESCAPE}(?:26|23))[^&#])++)"
+)
+_ESCAPED_USERINFO = re.compile(
+    rf"(?i)({_ESCAPE}3A(?:{_ESCAPE}2F){{2}})((?:(?!{_ESCAPE}(?:2F|40))[^&#/]){{1,500}}+)(?={_ESCAPE}40)"
+)
+_HASHED_VALUE = re.compile(r"(?<![^?&;#])([^?&;#=]*+)=(sha256-[0-9a-f]{32})")
+# Named like a secret, but only a place in a list of results.
+_CURSOR = re.compile(
+    r"(?i)(?:page|paging|pagination|next|prev|previous|continuation|continue|resumption|resume"
+    r"|cursor|scroll|skip|delta|sync|start|starting|after|before|until|evaluated|forward|backward"
+    r"|marker|offset)[_-]?(?:token|key)\Z"
+)
+_SECRET_HEADER = re.compile(
+    r"(?i)(?:token|secret|password|credentials?|session-?id|authorization|authentication-info|jwt"
+    r"|(?:api|access|auth|secret|session|subscription)[_-]?key|^x-(?:auth|session))\Z"
+)
+# Browsers are told these so that they can use them, so what they hold is public.
+_PUBLIC_HEADERS = ("access-control-", "content-security-policy", "report", "nel", "expect-ct")
+_URL_IN_HEADER = re.compile(r"[^\s<>\"',]+")
 # Where a password can sit in text that doesn't parse as a URL, or lacks its scheme.
 _LOOSE_USERINFO = re.compile(r"(?s)(.*?//)(.*)@|(?!mailto:)()([^\s/:@]*:\S*)@")
 
@@ -43,3 +67,38 @@ def hash_parameters(url: str) -> str:
 
 def _hashed_value(found: re.Match[str]) -> str:
     return f"=sha256-{digest(found[1])}"
+
+
+def hash_escaped_parameters(url: str) -> str:
+    """Hash the secrets of a URL that is itself the value of a parameter."""
+    for pattern in (_ESCAPED_VALUE, _ESCAPED_USERINFO) if "%" in url else ():
+        url = pattern.sub(lambda found: f"{found[1]}sha256-{digest(found[2])}", url)
+    return url
+
+
+def hashed_in(key: str) -> list[str]:
+    """The hashes of the credentials in a URL's key. A page cursor is hashed too, but isn't one."""
+    found = _HASHED_VALUE.findall(key) if "=sha256-" in key else ()
+    return [value for name, value in found if not _CURSOR.search(name[-40:])]
+
+
+@lru_cache(maxsize=1024)
+def is_secret_header(name: str) -> bool:
+    is_public = _CURSOR.search(name) or name.lower().startswith(_PUBLIC_HEADERS)
+    return bool(_SECRET_HEADER.search(name)) and not is_public
+
+
+def header_has_secret(name: str, value: str) -> bool:
+    """Whether a response's header is named like a secret, or has a URL that holds one."""
+    if is_secret_header(name):
+        return True
+    if not ("?" in value or "@" in value or "#" in value) or name.lower().startswith(
+        _PUBLIC_HEADERS
+    ):
+        return False
+    return any(
+        hashed_in(hash_parameters(url))
+        or hash_escaped_parameters(url) != url
+        or "@" in url.partition("//")[2].partition("/")[0]
+        for url in _URL_IN_HEADER.findall(value)
+    )

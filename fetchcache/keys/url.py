@@ -9,6 +9,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote_plus
+from weakref import WeakValueDictionary
 
 from fetchcache.keys import secrets
 from fetchcache.keys.memo import MAX_INPUT, MEMOS, Memo, checked
@@ -65,6 +66,11 @@ class UrlRules:
         object.__setattr__(self, "ignore_params", tuple(sorted(ignore)))
         object.__setattr__(self, "keep_params", tuple(sorted(keep)))
         object.__setattr__(self, "_dropped", (TRACKING_TAGS | ignore) - keep)
+
+    @property
+    def known_keys(self) -> dict[str, str]:
+        """Recent spellings with their keys, for callers that can't afford a call."""
+        return self._memo.known
 
     def normalize(self, url: str | URL) -> str:
         """The normal form of `url`, with userinfo hashed. Other text is only trimmed."""
@@ -193,7 +199,7 @@ def _without_dots(path: str) -> str:
 
 
 _DEFAULT = UrlRules()
-_known = _DEFAULT._memo.known
+_known = _DEFAULT.known_keys
 
 
 def normalize_url(url: str | URL) -> str:
@@ -211,8 +217,24 @@ def redact(text: str) -> str:
     parts = _PARTS.match(text)
     if parts and _HOST_PORT.fullmatch(parts[2].rpartition("@")[2]):
         end = parts.end(2)
-        return secrets.hash_parameters(secrets.hash_loose_userinfo(text[:end]) + text[end:])
-    return secrets.hash_parameters(secrets.hash_loose_userinfo(text))
+        text = secrets.hash_loose_userinfo(text[:end]) + text[end:]
+    else:
+        text = secrets.hash_loose_userinfo(text)
+    return secrets.hash_escaped_parameters(secrets.hash_parameters(text))
 
 
-MEMOS[url_key] = _known
+MEMOS[url_key] = _DEFAULT.known_keys
+
+RESPONSES = "http"  # their namespace, which is part of the store's format
+RESPONSE_RULES = UrlRules(fold_slash=False)
+_rules_in_use = WeakValueDictionary({id(RESPONSE_RULES): RESPONSE_RULES})
+
+
+def register_for_responses(rules: UrlRules) -> UrlRules:
+    return _rules_in_use.setdefault(id(rules), rules)
+
+
+def response_keys(url: URL) -> set[str]:
+    """Every key that a client in this process may have kept a response for `url` under."""
+    text = str(url.with_user(None).with_fragment(None))
+    return {rules.key(text) for rules in list(_rules_in_use.values())}

@@ -58,6 +58,8 @@ class Health:
 
 
 class Batcher:
+    """Sends one loop's operations to a backend, in order and in batches."""
+
     def __init__(self, connect: Callable[[], Backend], health: Health, clear: Clear) -> None:
         self.backend = connect()
         self.loop = asyncio.get_running_loop()

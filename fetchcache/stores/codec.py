@@ -106,6 +106,8 @@ def _readers(annotation: Any) -> list[msgpack.Decoder[Any]]:
 
 
 class Codec:
+    """Writes and reads the values of one return type."""
+
     def __init__(self, annotation: Any = Any, owner: str = "this value") -> None:
         self._annotation = annotation
         self._owner = owner
@@ -117,7 +119,7 @@ class Codec:
             return cls()
         name = getattr(function, "__qualname__", "this function")
         try:
-            annotation = inspect.signature(function).return_annotation
+            annotation = signatures.read_signature(function).return_annotation
             if annotation is inspect.Signature.empty:
                 return cls(Any, name)
             return cls(signatures.resolve(annotation, getattr(function, "func", function)), name)

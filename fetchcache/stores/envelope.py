@@ -11,6 +11,8 @@ _FACTS = struct.Struct(">ddddQ")
 
 
 class Facts(NamedTuple):
+    """What is stored beside a value's body."""
+
     ttl: float
     grace: float  # how much longer the store keeps it, for revalidation or stale use
     stored_at: float

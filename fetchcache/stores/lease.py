@@ -29,18 +29,18 @@ class Lease:
     """
 
     __slots__ = (
-        "_address",
         "_batcher",
         "_blocked_by",
         "_claiming",
         "_renewal",
+        "address",
         "asked_at",
         "token",
     )
 
     def __init__(self, batcher: Batcher, address: Address) -> None:
         self._batcher = batcher
-        self._address = address
+        self.address = address
         self.token = next(batcher.tokens)
         self.asked_at = 0.0  # of the last claim: a value's life counts from no later than this
         self._claiming = False  # whether the store may have granted it unknown to us
@@ -68,12 +68,12 @@ class Lease:
 
     def _ask(self, reject: str) -> asyncio.Future[Found | Granted | Busy | None]:
         self.asked_at = clock.monotonic()
-        return self._batcher.ask(Claim(self._address, self.token, reject))
+        return self._batcher.ask(Claim(self.address, self.token, reject))
 
     async def _wait(
         self, reject: str, upstream: Callable[[], Iterable[Lease]]
     ) -> Found | Granted | None:
-        batcher, group, woken = self._batcher, self._address.group, asyncio.Event()
+        batcher, group, woken = self._batcher, self.address.group, asyncio.Event()
         pause, longest = batcher.backend.poll_seconds
         blocked: set[Lease] = set()
         batcher.wakers.setdefault(group, set()).add(woken)
@@ -90,42 +90,46 @@ class Lease:
                     if any(lease.token in blockers for lease in blocked):
                         return None
                     for lease in blocked:
-                        lease._note(self, blockers)
+                        lease.note(self, blockers)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         await woken.wait()
                 pause = min(pause * 1.5, longest)
         finally:
             for lease in blocked:
-                del lease._blocked_by[self]
+                lease.unblock(self)
             batcher.wakers[group].discard(woken)
             if not batcher.wakers[group]:
                 del batcher.wakers[group]
 
-    def _note(self, waiter: Lease, blockers: frozenset[str]) -> None:
+    def note(self, waiter: Lease, blockers: frozenset[str]) -> None:
+        """Tell other workers, soon, which leases this one waits on through `waiter`."""
         changed = self._blocked_by.get(waiter) != blockers
         self._blocked_by[waiter] = blockers
         if changed and self._renewal is not None:
             self._renewal.cancel()
             self._renewal = self._batcher.loop.call_later(0.05, self._renew)
 
+    def unblock(self, waiter: Lease) -> None:
+        self._blocked_by.pop(waiter, None)
+
     def _schedule_renewal(self) -> None:
         self._renewal = self._batcher.loop.call_later(LEASE_SECONDS / 4, self._renew)
 
     def _renew(self) -> None:
         note = " ".join(frozenset().union(*self._blocked_by.values()))
-        self._batcher.post(Renew(self._address, self.token, note))
+        self._batcher.post(Renew(self.address, self.token, note))
         self._schedule_renewal()
 
     async def fill(self, data: bytes, life: float, change: str = "") -> bool:
         """Whether the lease still held, and so the value was written. Raises `StoreUnavailable`."""
         self._end()
-        return bool(await self._batcher.ask(Fill(self._address, self.token, data, life, change)))
+        return bool(await self._batcher.ask(Fill(self.address, self.token, data, life, change)))
 
     def release(self, open: bool) -> None:
         if self.held or self._claiming:
             self._end()
-            self._batcher.post(Release(self._address, self.token, open))
+            self._batcher.post(Release(self.address, self.token, open))
 
     def _end(self) -> None:
         if self._renewal is not None:

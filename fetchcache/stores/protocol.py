@@ -32,15 +32,21 @@ class Address(NamedTuple):
 
 
 class Found(NamedTuple):
+    """A value that is there."""
+
     data: bytes
     life: float  # seconds until the store drops it
 
 
 class Granted(NamedTuple):
+    """The lease is the caller's."""
+
     token: str  # the caller's own, or that of an open lease, which all its waiters share
 
 
 class Busy(NamedTuple):
+    """Another holds the lease. Its note lists the leases that it waits on."""
+
     token: str
     note: str
 
@@ -111,6 +117,8 @@ Operation = Read | Claim | Renew | Fill | Release | Drop | Clear | Changes
 
 
 class Usage(NamedTuple):
+    """What a store holds."""
+
     sessions: int
     entries: int
     bytes: int

@@ -77,6 +77,8 @@ def factory(url: str) -> Callable[[str], Backend]:
 
 
 class RedisBackend:
+    """A `Backend` on Redis or Valkey."""
+
     poll_seconds = (0.5, 0.5)
 
     def __init__(self, url: str, cluster: bool, session: str) -> None:

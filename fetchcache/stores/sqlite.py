@@ -53,10 +53,12 @@ def factory(url: str) -> Callable[[str], Backend]:
 
 
 class _NeedsWriteLock(Exception):
-    pass
+    """A batch that began as a reader has something to write."""
 
 
 class SqliteBackend:
+    """A `Backend` on one SQLite file."""
+
     poll_seconds = (0.005, 0.2)
 
     def __init__(self, path: Path, max_bytes: int, session: str) -> None:

@@ -1,4 +1,4 @@
-"""The cache with a store beneath its memory, shared by every worker of one session.
+"""A store as the cache's second tier, shared by every worker of one session.
 
 A store's fault never fails a call: `StoreUnavailable` ends here, and the call goes on alone.
 """
@@ -8,16 +8,17 @@ from __future__ import annotations
 import asyncio
 import math
 import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from fetchcache.core.cache import Cache, Mode, Source
-from fetchcache.core.events import Event, log
-from fetchcache.core.memory import PASS, SUPERSEDE, Slot
-from fetchcache.core.singleflight import Flight, FlightTable
-from fetchcache.keys.plain import Key
+from fetchcache.core.cache import Cache
+from fetchcache.core.events import log
+from fetchcache.core.key import EVERY_VARIANT, CacheKey
+from fetchcache.core.protocols import RecordCodec
+from fetchcache.core.record import KEEP, SUPERSEDE, Record
+from fetchcache.core.singleflight import Flight
 from fetchcache.stores import backend_factory, envelope
 from fetchcache.stores.batcher import Batcher, Health, StoreUnavailable
 from fetchcache.stores.lease import Lease
@@ -38,240 +39,240 @@ from fetchcache.support.hashing import digest
 
 _TRUST_SECONDS = 2.0  # how long memory is believed after the log of changes was read
 _LONGEST_LIFE = 10 * 365 * 86400.0
-_WATCH_BYTES = 400
+_WATCH_BYTES = 500
 
 
-class SharedCache(Cache):
-    def __init__(
-        self,
-        max_bytes: int,
-        ttl: float | None,
-        hook: Callable[[Event], object] | None,
-        session_id: str,
-        url: str,
-    ) -> None:
-        super().__init__(max_bytes, ttl, hook, _WATCH_BYTES)
+class StoreTier:
+    """One session's entries in SQLite or Redis, and the log through which workers keep in step."""
+
+    def __init__(self, cache: Cache, session_id: str, url: str) -> None:
+        self._cache = cache
         self._session = digest(session_id)
         self._connect = partial(backend_factory(url), self._session)
-        if ttl is None or math.isinf(ttl):
+        if cache.ttl is None or math.isinf(cache.ttl):
             raise ValueError("a store needs a finite ttl, to say how long its entries stay good")
-        self._health = Health(self._count_fault)
-        self._batchers: dict[asyncio.AbstractEventLoop, Batcher] = {}
-        self._leases: dict[Flight, Lease] = {}
+        self.health = Health(self._count_fault)
+        self.batchers: dict[asyncio.AbstractEventLoop, Batcher] = {}
+        self.leases: dict[Flight, Lease] = {}
         self._writer = os.urandom(8).hex()  # marks this cache's own lines in the log
-        # What to forget here when the log names a group.
-        self._watched: dict[str, tuple[Hashable, Key | None]] = {}
+        self._watched: dict[str, CacheKey] = {}  # what to forget when the log names a group
         self._watch_limit = 1024
         self._cursor: str | None = None
         self._caught_up_at = 0.0
         self._catching_up: dict[Batcher, asyncio.Future[Any]] = {}
-        self.trusted_until = -math.inf
+        cache.memory.surcharge = _WATCH_BYTES
+        cache.trusted_until = -math.inf
 
     def _count_fault(self, error: BaseException) -> None:
-        if not self.meter.store_errors:
+        meter = self._cache.meter
+        if not meter.store_errors:
             log.warning("the store failed (%s); fetching without it for now", type(error).__name__)
-        self.meter.store_errors += 1
-        self.meter.emit("store_error", "store", "", error=error)
+        meter.store_errors += 1
+        meter.emit("store_error", "store", "", error=error)
 
-    def _batcher(self) -> Batcher:
+    def batcher(self) -> Batcher:
+        """The running loop's line to the store."""
         loop = asyncio.get_running_loop()
-        batcher = self._batchers.get(loop)
-        if batcher is None or (batcher.task.done() and not self.closed):
-            self._batchers = {old: it for old, it in self._batchers.items() if not it.task.done()}
-            clear = Clear(self._change(EVERYTHING))
-            batcher = self._batchers[loop] = Batcher(self._connect, self._health, clear)
+        batcher = self.batchers.get(loop)
+        if batcher is None or (batcher.task.done() and not self._cache.closed):
+            for old in [old for old, it in self.batchers.copy().items() if it.task.done()]:
+                self.batchers.pop(old, None)
+            clear = Clear(self.change(EVERYTHING))
+            batcher = self.batchers[loop] = Batcher(self._connect, self.health, clear)
         return batcher
 
-    def _change(self, group: str) -> str:
+    def change(self, group: str) -> str:
+        """A line for the log."""
         return f"{self._writer} {group}"
 
-    def _address(self, source: Source, namespace: Hashable, key: Key | None) -> Address:
-        """Where `key` lives in the store. From now on, changes to it are watched for."""
-        name = source.store_name(namespace)
-        grouped = isinstance(namespace, tuple)
-        group = digest(f"{self._session}{name!r}{None if grouped else key!r}")
+    def address(self, key: CacheKey, codec: RecordCodec | None) -> Address:
+        """Where `key` lives in the store, which is part of the format. It is watched from now."""
+        if key.variant:
+            group = digest(f"{self._session}{repr(key.table)!r}None")
+            member = "" if key.variant == EVERY_VARIANT else digest(repr(key.variant))
+            key = key.with_variant(EVERY_VARIANT)
+        else:
+            assert codec is not None
+            group = digest(f"{self._session}{codec.store_name(key.namespace)!r}{key.name!r}")
+            member = ""
         if len(self._watched) >= self._watch_limit:
             self._unwatch_unused()
-        self._watched[group] = (namespace, None if grouped else key)
-        return Address(group, digest(repr(key)) if grouped and key is not None else "")
+        self._watched[group] = key
+        return Address(group, member)
 
     def _unwatch_unused(self) -> None:
-        places: list[Any] = [table.listed for table in list(self.flights.tables.values())]
-        places.append(self.tables)
-        for group, (namespace, key) in list(self._watched.items()):
-            holders = [place.get(namespace, ()) for place in places]
-            if not any(holder if key is None else key in holder for holder in holders):
+        places: list[Any] = [*self._cache.flights.listings(), self._cache.tables]
+        for group, key in self._watched.copy().items():
+            tables = [place.get(key.table, ()) for place in places]
+            if not any(table if key.variant else key.row in table for table in tables):
                 self._watched.pop(group, None)
         self._watch_limit = 1024 + len(self._watched) * 5 // 4
 
-    async def open(self) -> None:
-        await self.catch_up()
+    def watch(self, key: CacheKey, codec: RecordCodec) -> None:
+        self.address(key, codec)
 
     async def catch_up(self) -> None:
-        """Forget what other workers have changed, unless that was done a moment ago."""
-        now = clock.monotonic()
-        if now < self.trusted_until or self.closed:
+        if self._cache.closed:
             return
-        batcher = self._batcher()
+        batcher = self.batcher()
         reading = self._catching_up.get(batcher)
         if reading is None:
             reading = self._catching_up[batcher] = batcher.ask(Changes(self._cursor))
-            reading.add_done_callback(partial(self._apply_changes, batcher, now))
+            reading.add_done_callback(partial(self._apply_changes, batcher, clock.monotonic()))
         with suppress(StoreUnavailable):
             await asyncio.shield(reading)
 
     def _apply_changes(
         self, batcher: Batcher, asked_at: float, reading: asyncio.Future[Any]
     ) -> None:
+        cache = self._cache
         del self._catching_up[batcher]
         if reading.exception() is not None:
-            self.trusted_until = clock.monotonic() + min(self._health.backoff, _TRUST_SECONDS)
+            cache.trusted_until = clock.monotonic() + min(self.health.backoff, _TRUST_SECONDS)
             return
         expired = self._cursor is not None and asked_at - self._caught_up_at > CHANGES_SECONDS
         self._cursor, changes = reading.result()
         for change in [f"? {EVERYTHING}"] if changes is None or expired else changes:
             writer, _, group = change.partition(" ")
             if writer != self._writer and group == EVERYTHING:
-                self.forget_all()
+                cache.forget_tables()
             elif writer != self._writer and (watched := self._watched.get(group)):
-                self.forget(*watched)
+                cache.forget(watched)
         self._caught_up_at = asked_at
-        self.trusted_until = asked_at + _TRUST_SECONDS
+        cache.trusted_until = asked_at + _TRUST_SECONDS
 
-    def start(
-        self,
-        table: FlightTable,
-        namespace: Hashable,
-        key: Key,
-        source: Source,
-        args: Any,
-        mode: Mode,
-    ) -> Flight:
-        address = self._address(source, namespace, key)
-        if source.private:
-            return super().start(table, namespace, key, source, args, mode)
-        return table.start(
-            namespace, key, source, args, partial(self._through_store, address, mode)
-        )
+    def lease(self, flight: Flight, replace: bool) -> FlightLease:
+        return FlightLease(self, flight, replace)
 
-    async def _through_store(self, address: Address, mode: Mode, flight: Flight) -> Slot | None:
-        """A flight's work: take the store's value, or wait for it, or fetch and fill it."""
-        lease = self._leases[flight] = Lease(self._batcher(), address)
-        reject = ANY_VALUE if mode is Mode.REFRESH else ""
-        try:
-            while True:
-                try:
-                    found = await lease.claim(reject, partial(self._upstream_leases, flight))
-                except StoreUnavailable:
-                    break
-                if found is None:
-                    break
-                reject = tag_of(found.data)
-                source = flight.source
-                slot = self._decode(source, flight.namespace, flight.key, found, lease.asked_at)
-                if slot is None:
-                    continue
-                self.land(flight, slot, fetched=False)
-                if slot.is_fresh():
-                    self.memory.hit(slot)
-                    self.meter.saved(max(0, len(flight.waiters) - 1), slot.size, slot.seconds)
-                    return slot
-                in_memory = self.memory.get(slot.namespace, slot.key) is slot
-                usable = slot.is_fresh(source.stale_while_revalidate)
-                if mode is Mode.NORMAL and in_memory and usable:
-                    return None
-            self.count_miss(flight.namespace, flight.key)
-            slot = await self.fetch(flight, land=False)
-            dumped = None if slot.state in (SUPERSEDE, PASS) else flight.source.dump(slot)
-            if await self._write(slot, dumped, lease, address, replaces=reject):
-                self.land(flight, slot)
-            lease.release(open=True)
-            return slot
-        except Exception:
-            lease.release(open=True)
-            raise
-        finally:
-            lease.release(open=False)  # cancelled: one waiter takes over
-            del self._leases[flight]
+    async def read(self, key: CacheKey, codec: RecordCodec) -> Record | None:
+        asked_at = clock.monotonic()
+        with suppress(StoreUnavailable):
+            if found := await self.batcher().ask(Read(self.address(key, codec))):
+                return self.decode(key, codec, found, asked_at)
+        return None
 
-    def _upstream_leases(self, flight: Flight) -> Iterator[Lease]:
-        return (self._leases[other] for other in flight.upstream() if other in self._leases)
-
-    def _decode(
-        self, source: Source, namespace: Hashable, key: Key, found: Found, asked_at: float
-    ) -> Slot | None:
+    def decode(
+        self, key: CacheKey, codec: RecordCodec, found: Found, asked_at: float
+    ) -> Record | None:
+        """The record in what a store found, or None if that is no use."""
         try:
             facts, body = envelope.unseal(found.data)
-            slot = source.load(namespace, key, body)
+            record = codec.decode(key, body)
         except Exception:  # corrupt, or no longer of the function's type
             return None
-        age = facts.ttl + facts.grace - found.life
-        slot.expires = asked_at + min(facts.ttl, source.ttl or self.ttl or math.inf) - age
-        slot.stored_at, slot.seconds, slot.claims = facts.stored_at, facts.seconds, facts.claims
-        return slot
+        if self._cache.dropped.since(record.requested_at, record.tags):
+            return None
+        # By the store's own clock, so that workers' clocks needn't agree.
+        record.born = asked_at - (facts.ttl + facts.grace - found.life)
+        record.expires = record.born + facts.ttl
+        record.stored_at, record.seconds = facts.stored_at, facts.seconds
+        record.claims = facts.claims
+        return record
 
-    async def _write(
-        self,
-        slot: Slot,
-        dumped: tuple[bytes, float] | None,
-        lease: Lease,
-        address: Address,
-        replaces: str,
-    ) -> bool:
-        """Fill the lease with `slot`. False if another worker invalidated or replaced it since."""
-        change = self._change(address.group)
-        if dumped is not None and lease.held:
-            assert slot.expires is not None
-            body, grace = dumped
-            ttl = min(slot.expires - clock.monotonic(), _LONGEST_LIFE)
-            facts = envelope.Facts(ttl, grace, slot.stored_at, slot.seconds, slot.claims)
+    async def write(
+        self, record: Record, encoded: tuple[bytes, float] | None, lease: Lease, replaces: str
+    ) -> bool | None:
+        """Whether the fill landed or another worker overruled it. None if there was no fill."""
+        change = self.change(lease.address.group)
+        if encoded is not None and lease.held:
+            assert record.expires is not None
+            body, grace = encoded
+            ttl = min(record.expires - clock.monotonic(), _LONGEST_LIFE)
+            facts = envelope.Facts(ttl, grace, record.stored_at, record.seconds, record.claims)
             data = envelope.seal(lease.token, facts, body)
             with suppress(StoreUnavailable):
                 return await lease.fill(data, ttl + grace, change if replaces == ANY_VALUE else "")
-        if replaces and slot.state != PASS:  # the store must not go on serving the older value
-            self._batcher().post(Drop(address, change))
-        return True
+        if replaces:  # the store must not go on serving the older value
+            self.batcher().post(Drop(lease.address, change))
+        return None
 
-    async def peek(self, source: Source, namespace: Hashable, key: Key) -> Slot | None:
-        await self.catch_up()
-        slot = await super().peek(source, namespace, key)
-        if slot is None and not source.private:
-            asked_at = clock.monotonic()
-            with suppress(StoreUnavailable):
-                if found := await self._batcher().ask(Read(self._address(source, namespace, key))):
-                    slot = self._decode(source, namespace, key, found, asked_at)
-        return slot if slot is not None and slot.is_fresh() else None
-
-    async def put(self, source: Source, slot: Slot) -> None:
-        dumped = source.dump(slot)  # first: a value that can't be stored changes nothing
-        await self.catch_up()
-        address = self._address(source, slot.namespace, slot.key)
-        await super().put(source, slot)
-        lease = Lease(self._batcher(), address)
+    async def put(self, record: Record, codec: RecordCodec) -> None:
+        encoded = codec.encode(record)
+        await self._cache.catch_up()
+        lease = Lease(self.batcher(), self.address(record.key, codec))
+        self._cache.remember(record)
         try:
             with suppress(StoreUnavailable):
                 await lease.claim(ANY_VALUE, tuple)
-            await self._write(slot, dumped, lease, address, replaces=ANY_VALUE)
+            await self.write(record, encoded, lease, replaces=ANY_VALUE)
         finally:
             lease.release(open=False)
+        if self._cache.memory.get(record.key) is not record:
+            self._forget_again(partial(self._cache.forget, record.key))
 
-    async def invalidate(self, source: Source, namespace: Hashable, key: Key | None) -> None:
-        address = self._address(source, namespace, key)
-        self.forget(namespace, key)
+    async def invalidate(self, key: CacheKey, codec: RecordCodec | None) -> None:
         with suppress(StoreUnavailable):
-            await self._batcher().ask(Drop(address, self._change(address.group)))
+            await self._drop(key, codec)
+
+    def discard(
+        self, keys: Collection[CacheKey], tags: Collection[str], moment: float
+    ) -> Awaitable[object]:
+        return asyncio.gather(*(self._drop(key, None) for key in keys), return_exceptions=True)
+
+    def _drop(self, key: CacheKey, codec: RecordCodec | None) -> asyncio.Future[Any]:
+        address = self.address(key, codec)
+        dropping = self.batcher().ask(Drop(address, self.change(address.group)))
+        dropping.add_done_callback(lambda _: self._forget_again(partial(self._cache.forget, key)))
+        return dropping
 
     async def clear(self) -> None:
-        self.forget_all()
         with suppress(StoreUnavailable):
-            await self._batcher().ask(Clear(self._change(EVERYTHING)))
+            await self.batcher().ask(Clear(self.change(EVERYTHING)))
+        self._forget_again(self._cache.forget_tables)
 
-    async def aclose(self) -> None:
-        await super().aclose()
-        for loop, batcher in list(self._batchers.items()):
-            if loop is asyncio.get_running_loop():
+    def _forget_again(self, forget: Callable[[], None]) -> None:
+        """1. This thread forgets a key. 2. Another reads it from the store. 3. The drop lands."""
+        if len(self.batchers) > 1:
+            forget()
+
+    def close(self) -> Awaitable[object]:
+        here = self.batchers.get(asyncio.get_running_loop())
+        for loop, batcher in self.batchers.copy().items():
+            if batcher is here:
                 batcher.close_soon()
-                await asyncio.wait([batcher.task])
             else:
                 with suppress(RuntimeError):  # that loop has closed
                     loop.call_soon_threadsafe(batcher.close_soon)
+        return asyncio.wait([here.task]) if here else asyncio.sleep(0)
+
+
+class FlightLease:
+    """A flight's lease, in terms of records."""
+
+    __slots__ = ("_codec", "_flight", "_lease", "_reject", "_tier")
+
+    def __init__(self, tier: StoreTier, flight: Flight, replace: bool) -> None:
+        self._tier = tier
+        self._flight = flight
+        self._codec: RecordCodec = flight.loader.codec
+        self._reject = ANY_VALUE if replace else ""  # the tag of the value that won't do
+        address = tier.address(flight.key, self._codec)
+        self._lease = tier.leases[flight] = Lease(tier.batcher(), address)
+
+    async def claim(self) -> Record | None:
+        lease = self._lease
+        try:
+            while found := await lease.claim(self._reject, self._upstream):
+                self._reject = tag_of(found.data)
+                record = self._tier.decode(self._flight.key, self._codec, found, lease.asked_at)
+                if record is not None:
+                    return record
+        except StoreUnavailable:
+            pass
+        return None
+
+    async def fill(self, record: Record) -> bool:
+        if record.state is not KEEP and record.state is not SUPERSEDE:
+            return True
+        encoded = self._codec.encode(record) if record.state is KEEP else None
+        written = await self._tier.write(record, encoded, self._lease, self._reject)
+        self._flight.written = written is True
+        return written is not False
+
+    def release(self, failed: bool) -> None:
+        self._lease.release(open=failed)
+        del self._tier.leases[self._flight]
+
+    def _upstream(self) -> Iterable[Lease]:
+        leases = self._tier.leases
+        return (leases[other] for other in self._flight.upstream() if other in leases)

@@ -1,14 +1,37 @@
 """Time. Callers write `clock.monotonic()`, so that a test can replace both clocks here."""
 
 import math
+import sys
 import time
 from collections.abc import Callable
 from datetime import UTC, timedelta
+from functools import partial
 
 Duration = float | timedelta
 
-monotonic: Callable[[], float] = time.monotonic
+
+def _counting_sleep() -> Callable[[], float]:
+    """`time.monotonic` stands still while Linux or macOS sleeps, and lifetimes must not."""
+    if sys.platform == "linux":
+        return partial(time.clock_gettime, time.CLOCK_BOOTTIME)
+    if sys.platform == "darwin":
+        return partial(time.clock_gettime, time.CLOCK_MONOTONIC)
+    return time.monotonic
+
+
+monotonic = _counting_sleep()
 wall: Callable[[], float] = time.time
+_last_stamp = 0.0
+
+
+def stamp() -> float:
+    """Unix time with no ties or small steps back, to put requests and writes in order."""
+    global _last_stamp
+    now = wall()
+    if _last_stamp - 1 < now <= _last_stamp:
+        now = math.nextafter(_last_stamp, math.inf)
+    _last_stamp = now
+    return now
 
 
 def seconds(name: str, value: Duration, *, zero: bool = False) -> float:

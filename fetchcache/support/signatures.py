@@ -5,7 +5,9 @@ Python then binds every call itself, whichever way it is spelled, and at no cost
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from inspect import Parameter, Signature
 from types import SimpleNamespace
 from typing import Any, get_type_hints
@@ -26,6 +28,15 @@ def signature_of(decorator: str, function: Any) -> Signature:
         )
     if not inspect.iscoroutinefunction(function):
         raise TypeError(f"@{decorator} needs an `async def` function, and {name} isn't one")
+    return read_signature(function)
+
+
+def read_signature(function: Any) -> Signature:
+    """Its signature, even if an annotation names something that doesn't exist yet, or ever."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
     return inspect.signature(function)
 
 
@@ -54,7 +65,7 @@ def key_arguments(key: Callable[..., Any], signature: Signature) -> str:
     """Source that passes all of a call's arguments to `key`, or a TypeError if it can't."""
     parameters = list(signature.parameters.values())
     try:
-        accepts = inspect.signature(key)
+        accepts = read_signature(key)
     except ValueError:  # a built-in such as str
         accepts = Signature([Parameter("args", Parameter.VAR_POSITIONAL)])
     # With *args or **kwargs, what a call brings is known only then.
@@ -88,12 +99,12 @@ def _splits(parameters: list[Parameter], accepts: Signature) -> Iterator[int]:
         yield from range(len(names), -1, -1)
 
 
-def build(signature: Signature, body: str, scope: dict[str, Any]) -> Any:
-    """Compile `async def` with `signature` around `body`, whose own names start with `_fc_`."""
+def build(signature: Signature, body: str, scope: dict[str, Any], kind: str = "async def") -> Any:
+    """Compile a function with `signature` around `body`, whose own names start with `_fc_`."""
     parameters = signature.parameters.values()
     bare = [p.replace(default=p.empty, annotation=p.empty) for p in parameters]
     scope = {f"_fc_{name}": value for name, value in scope.items()}
-    exec(compile(f"async def wrapper{Signature(bare)}:{body}", "<fetchcache>", "exec"), scope)
+    exec(compile(f"{kind} wrapper{Signature(bare)}:{body}", "<fetchcache>", "exec"), scope)
     wrapper = scope.pop("wrapper")
     optional = [p for p in parameters if p.default is not p.empty]
     wrapper.__defaults__ = tuple(p.default for p in optional if p.kind in _POSITIONAL) or None
@@ -106,3 +117,42 @@ def resolve(annotation: Any, function: Any, *, include_extras: bool = False) -> 
     scope = getattr(inspect.unwrap(function), "__globals__", {})
     holder = SimpleNamespace(__annotations__={"it": annotation})
     return get_type_hints(holder, scope, include_extras=include_extras)["it"]
+
+
+def resolved(function: Any, signature: Signature) -> Signature:
+    """`signature` with its annotations evaluated, each one that can be."""
+
+    def attempt(annotation: Any) -> Any:
+        with suppress(Exception):  # a name that exists only for the type checker, or not yet
+            return resolve(annotation, function, include_extras=True)
+        return annotation
+
+    return signature.replace(
+        parameters=[
+            p.replace(annotation=attempt(p.annotation)) for p in signature.parameters.values()
+        ],
+        return_annotation=attempt(signature.return_annotation),
+    )
+
+
+def declare(wrapper: Any, function: Any, signature: Signature) -> None:
+    """Show `signature` as the wrapper's own, to schema generators and to stacked decorators."""
+
+    def annotations(format: int = 1) -> dict[str, Any]:
+        now = resolved(function, signature)
+        found = {p.name: p.annotation for p in now.parameters.values()}
+        found["return"] = now.return_annotation
+        found = {name: it for name, it in found.items() if it is not Parameter.empty}
+        if sys.version_info >= (3, 14):
+            from annotationlib import Format, annotations_to_string
+
+            if format == Format.STRING:
+                return annotations_to_string(found)
+        return found
+
+    wrapper.__signature__ = resolved(function, signature)
+    if sys.version_info >= (3, 14):
+        # `functools.wraps` copies only this, and setting `__annotations__` would erase it.
+        wrapper.__annotate__ = annotations
+    else:
+        wrapper.__annotations__ = annotations()

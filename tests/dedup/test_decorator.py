@@ -311,7 +311,10 @@ async def test_tokens(session):
 async def test_memory_stays_bounded(session):
     for number in range(2 * GENERATION + 10):
         Guard.begin("t", number).commit_full(1)
-    assert len(session._history._recent) + len(session._history._older) <= 2 * GENERATION
+    assert (
+        len(session.conversations.current()._recent) + len(session.conversations.current()._older)
+        <= 2 * GENERATION
+    )
     assert Guard.begin("t", 0).hit is None
     assert Guard.begin("t", GENERATION + 20).hit.call == GENERATION + 21
 

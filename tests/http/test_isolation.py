@@ -32,8 +32,8 @@ WAYS = {
     "cookies": lambda user: {"cookies": {"id": user}},
     "api key": lambda user: {"headers": {"X-Whatever-Key": user}},
     "accept": lambda user: {"headers": {"Accept": f"text/{user}"}},
-    "earlier middleware": lambda user: {"middlewares": (signing(user), CacheMiddleware())},
-    "later middleware": lambda user: {"middlewares": (CacheMiddleware(), signing(user))},
+    "earlier middleware": lambda user: {"middlewares": (signing(user), CacheMiddleware(ttl=60))},
+    "later middleware": lambda user: {"middlewares": (CacheMiddleware(ttl=60), signing(user))},
     "server name": lambda user: {"server_hostname": user},
 }
 

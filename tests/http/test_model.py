@@ -129,7 +129,7 @@ class World:
             self.end(request)
 
     def running(self):
-        return self.session._cache.flights.here().running
+        return self.session.cache.flights.here().running
 
     def end(self, request):
         self.held.remove(request)

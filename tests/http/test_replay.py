@@ -33,8 +33,8 @@ async def attempt(read):
 
 
 async def describe(response):
-    headers = [item for item in response.headers.items() if item[0] != "Cache-Status"]
-    raw = [item for item in response.raw_headers if item[0] != b"Cache-Status"]
+    headers = [item for item in response.headers.items() if item[0] not in ("Cache-Status", "Age")]
+    raw = [item for item in response.raw_headers if item[0] not in (b"Cache-Status", b"Age")]
     await response.read()
     return (
         type(response), response.status, response.reason, response.version, response.method,

@@ -190,7 +190,7 @@ async def test_retry_after_pauses_only_that_host(origin, client, aiohttp_raw_ser
     assert await text(client, origin()) == "1"
 
 
-async def test_a_successful_unsafe_method_invalidates_every_variant(origin, client):
+async def test_an_unsafe_method_invalidates_every_variant(origin, client):
     async def both():
         return [await text(client, origin(), headers={"Accept": kind}) for kind in "ab"]
 
@@ -202,7 +202,7 @@ async def test_a_successful_unsafe_method_invalidates_every_variant(origin, clie
     assert await both() == [*"67"]
     origin.reply(status=403)
     await text(client, origin(), "DELETE")
-    assert await both() == [*"67"]
+    assert await both() == ["9", "10"]
 
 
 async def test_a_get_in_flight_when_a_put_succeeds_is_not_stored(origin, client):
@@ -265,7 +265,7 @@ async def test_wrapping_twice_and_inside_a_fetcher(origin, client, session):
     async def fetch(url):
         return await text(client, url)
 
-    twice = {"middlewares": (CacheMiddleware(), CacheMiddleware())}
+    twice = {"middlewares": (CacheMiddleware(ttl=5), CacheMiddleware(ttl=5))}
     pages = await origin.together(fetch(origin()), text(client, origin(), **twice), fetch(origin()))
     assert pages == ["1"] * 3
     assert await outcome(client, origin(), **twice) == "hit"

@@ -6,7 +6,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from fetchcache import Session
-from fetchcache.http import freshness
+from fetchcache.http import rfc9111
 from tests.helpers import until
 from tests.origin import outcome, text
 
@@ -34,7 +34,7 @@ def date(offset):
     ],
 )
 def test_lifetime(headers, seconds):
-    assert freshness.lifetime(CIMultiDict(headers), NOW, 600) == seconds
+    assert rfc9111.lifetime(CIMultiDict(headers), NOW, 600) == seconds
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_lifetime(headers, seconds):
     [({}, 2), ({"Age": "30, 5"}, 32), ({"Age": "x"}, 2**31), ({"Date": date(-50)}, 49)],
 )
 def test_initial_age(headers, age):
-    assert freshness.initial_age(CIMultiDict(headers), NOW - 2, NOW) == age
+    assert rfc9111.initial_age(CIMultiDict(headers), NOW - 2, NOW) == age
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ async def test_stale_while_revalidate(origin, connect, now, session):
     assert await outcome(client, origin()) == "hit; ttl=-6; detail=stale-while-revalidate"
     assert await text(client, origin()) == "1"
     origin.gate.set()
-    await until(lambda: not session._cache.flights.here().running)
+    await until(lambda: not session.cache.flights.here().running)
     assert [await text(client, origin()), origin.count()] == ["2", 2]
     now.advance(31)
     assert await text(client, origin()) == "3"

@@ -36,7 +36,7 @@ async def rides_out(url, break_it, mend_it):
         assert "store_error" in [event.kind for event in events]
         await fetch.invalidate("invalidated")
         mend_it()
-        await until(lambda: not session._cache._health.backoff)
+        await until(lambda: not session.cache.tier.health.backoff)
         await fetch("after")
     assert sorted(fetch.calls) == ["a", "after", "b", "before", "c", "invalidated"]
     assert [await stored(url, key) for key in ("after", "invalidated")] == ["after", None]

@@ -58,7 +58,7 @@ async def test_after_a_failure_all_go_at_once_but_after_a_cancel_one_does(worker
     await until(lambda: gated.calls)
     waiters = [start(session, gated.fetch("a")) for session in others]
     await until(
-        lambda: all(batcher.wakers for it in others for batcher in it._cache._batchers.values())
+        lambda: all(batcher.wakers for it in others for batcher in it.cache.tier.batchers.values())
     )
     await asyncio.sleep(0.1)
     await gated.finish(OSError()) if how == "fail" else holder.cancel()
@@ -126,7 +126,7 @@ async def test_stale_values_come_from_the_store(worker):
     assert await start(worker(), lenient("a")) == "old"
     session = worker()
     assert await start(session, eager("a")) == "old"
-    await until(lambda: not session._cache.flights.here().running)
+    await until(lambda: not session.cache.flights.here().running)
     assert await start(worker(), eager("a")) == "new"
 
 
@@ -172,8 +172,9 @@ async def test_responses_go_through_the_store(worker, connect, origin, now):
     await text(one, origin(), "PUT")
     now.advance(2.1)
     assert [await outcome(two, origin(), **it) for it in ({}, private)] == [
-        "fwd=uri-miss; stored"
-    ] * 2
+        "fwd=uri-miss; stored",
+        "fwd=uri-miss; detail=credentials",
+    ]
 
 
 async def test_another_worker_revalidates(worker, connect, origin):
@@ -211,5 +212,5 @@ async def test_a_stale_response_comes_from_the_store_while_it_is_refreshed(worke
     session = worker()
     client = connect(session=session, stale_while_revalidate=50)
     assert (await outcome(client, origin())).endswith("stale-while-revalidate")
-    await until(lambda: not session._cache.flights.here().running)
+    await until(lambda: not session.cache.flights.here().running)
     assert await text(connect(session=worker()), origin()) == "2"

@@ -2,44 +2,48 @@
 
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
-from weakref import WeakKeyDictionary
 
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, ClientSession
 from tenacity import AsyncRetrying
+from yarl import URL
 
 from fetchcache.core.events import log
 from fetchcache.core.retry import retrying
-from fetchcache.http import internals
-from fetchcache.http.config import Config
-from fetchcache.http.lookup import respond
-from fetchcache.http.visit import Visit, label
-from fetchcache.keys.url import UrlRules
-from fetchcache.session import Session, open_session
+from fetchcache.http.aiohttp import compat, responses
+from fetchcache.http.aiohttp.hop import Caching
+from fetchcache.http.aiohttp.transport import AiohttpTransport
+from fetchcache.http.config import Config, Ttl
+from fetchcache.http.messages import with_cache_status
+from fetchcache.keys.url import RESPONSE_RULES, UrlRules
+from fetchcache.session import Session, current
 from fetchcache.support import clock
 
 C = TypeVar("C", bound=ClientSession)
 
 _DEFAULT_RETRY = retrying()
-_DEFAULT_RULES = UrlRules(fold_slash=False)
-_own_sessions: WeakKeyDictionary[ClientSession, Session] = WeakKeyDictionary()
 
 
 class CacheMiddleware:
     """Caches, coalesces and retries an aiohttp client's requests.
 
-    It uses `session`, else the current session, else one that lives as long as the client.
-    `ttl` defaults to the session's, else to 600 s. `keep(response)`, plain or async, can refuse
-    to store a response.
+    With a `ttl`, here or on the session, you decide how long a response is reused. With none,
+    its origin does. `identity` names one known client, whose responses may then be stored.
+    `safe_post(url)` marks read-only POSTs, and `keep(response)` can refuse to store a response.
+
+    It uses `session`, else the current session, else the one that was current when it was made,
+    else one that lives as long as the client.
     """
 
     def __init__(
         self,
         *,
         session: Session | None = None,
-        ttl: clock.Duration | None = None,
-        freshness: Literal["session", "http"] = "session",
+        ttl: Ttl = None,
+        freshness: Literal["session", "http"] | None = None,
+        identity: str | None = None,
+        safe_post: Callable[[URL], object] | None = None,
         retry: AsyncRetrying | None = _DEFAULT_RETRY,
-        rules: UrlRules = _DEFAULT_RULES,
+        rules: UrlRules = RESPONSE_RULES,
         max_body: int = 16 * 1024 * 1024,
         ignore_headers: Iterable[str] = (),
         ignore_cookies: Iterable[str] = (),
@@ -49,11 +53,11 @@ class CacheMiddleware:
     ) -> None:
         if session is not None and not isinstance(session, Session):
             raise TypeError(f"session must be a fetchcache.Session, not {type(session).__name__}")
-        self._session = session
-        self._warned = False
-        self._config = Config(
+        config = Config(
             ttl=ttl,
             freshness=freshness,
+            identity=identity,
+            safe_post=safe_post,
             retry=retry,
             rules=rules,
             max_body=max_body,
@@ -63,33 +67,36 @@ class CacheMiddleware:
             stale_if_error=stale_if_error,
             stale_while_revalidate=stale_while_revalidate,
         )
+        self.caching = Caching(config, session, current())  # not for users
+        self._warned = False
 
     async def __call__(self, request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
-        if (visit := self._visit(request, handler)) is not None:
-            return await respond(visit)
-        # A later middleware may add credentials, which the key must see: so go behind it.
-        later, sender = internals.unchain(handler)
+        compat.check(request)
+        if (settings := compat.settings(handler)) is None:
+            return await self._go_last(request, handler)
+        answer, chain = await self.caching.answer(AiohttpTransport(request, handler, settings))
+        response = responses.deliver(answer)
+        if chain is not None:
+            vars(response)["fetchcache_chain"] = chain
+        return response
+
+    async def _go_last(self, request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
+        """A later middleware may add credentials, which the key must see: so go behind it."""
+        later, sender = compat.unchain(handler)
         if any(isinstance(other, CacheMiddleware) for other in later):
             return await handler(request)
-        if later and internals.settings(sender):
-            return await internals.chain(sender, [*later, self])(request)
+        if later and compat.settings(sender):
+            return await compat.chain(sender, [*later, self])(request)
         if not self._warned:
             self._warned = True
-            log.warning("CacheMiddleware can't see what is sent after it, so it caches nothing")
-        return label(await handler(request), "fwd=bypass")
-
-    def _visit(
-        self, request: ClientRequest, handler: ClientHandlerType, pin_redirects: bool = False
-    ) -> Visit | None:
-        settings = internals.settings(handler)
-        if settings is None:
-            return None
-        cache = self._session_for(request.session)._open_cache()
-        return Visit(request, handler, settings, self._config, cache, pin_redirects)
-
-    def _session_for(self, client: ClientSession) -> Session:
-        session = self._session or open_session() or _own_sessions.get(client)
-        return session or _own_sessions.setdefault(client, Session())
+            log.warning(
+                "CacheMiddleware can't see what is sent after it, so it caches nothing. Put it in"
+                " the client's middlewares itself, or use wrap(client)."
+            )
+        response = await handler(request)
+        fields = response.headers, response.raw_headers
+        compat.set_headers(response, with_cache_status(fields, "fwd=bypass"))
+        return response
 
 
 def wrap(client: C, **options: Any) -> C:
@@ -101,12 +108,12 @@ def wrap(client: C, **options: Any) -> C:
         raise TypeError(f"wrap takes an aiohttp.ClientSession, not {type(client).__name__}")
     present, others = split_middlewares(client)
     ours = CacheMiddleware(**options) if options or present is None else present
-    internals.set_middlewares(client, [*others, ours])
+    compat.set_middlewares(client, [*others, ours])
     return client
 
 
 def split_middlewares(client: ClientSession) -> tuple[CacheMiddleware | None, list[Any]]:
     """The client's cache, if it has one, and its other middlewares."""
-    every = internals.middlewares(client)
+    every = compat.middlewares(client)
     caches = [it for it in every if isinstance(it, CacheMiddleware)]
     return caches[-1] if caches else None, [it for it in every if it not in caches]

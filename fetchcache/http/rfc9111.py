@@ -1,11 +1,14 @@
 """RFC 9111 for a private cache, as pure functions. Times are Unix time."""
 
+import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from fetchcache.core.freshness import Limits
 from fetchcache.support.clock import http_date
 
 Headers = CIMultiDict[str] | CIMultiDictProxy[str]
@@ -95,17 +98,33 @@ def allows_stale(headers: Headers) -> bool:
     return directives(headers).keys().isdisjoint(("must-revalidate", "no-cache"))
 
 
-def satisfies(wanted: Directives, headers: Headers, age: float, left: float) -> bool:
-    """Section 5.2.1: whether a response with `left` seconds of freshness does for a request."""
-    if "max-age" in wanted and age > (_delta(wanted["max-age"]) or 0):
-        return False
-    if "min-fresh" in wanted and left < (_delta(wanted["min-fresh"]) or 0):
-        return False
-    if left > 0:
-        return True
-    if "max-stale" not in wanted or not allows_stale(headers):
-        return False
-    return not wanted["max-stale"] or -left <= (_delta(wanted["max-stale"]) or 0)
+def request_limits(limits: Limits, wanted: Directives) -> Limits:
+    """Section 5.2.1: `limits` with a request's directives."""
+    if not wanted.keys().isdisjoint(("no-cache", "max-age", "min-fresh")):
+        limits = replace(limits, stale_while_revalidate=0.0, stale_if_error=0.0)
+    if "max-age" in wanted:
+        limits = replace(limits, max_age=_delta(wanted["max-age"]) or 0)
+    if "min-fresh" in wanted:
+        limits = replace(limits, min_fresh=_delta(wanted["min-fresh"]) or 0)
+    if (stale := wanted.get("max-stale")) is not None:
+        limits = replace(limits, max_stale=(_delta(stale) or 0) if stale else math.inf)
+    return limits
+
+
+def stated_age(headers: Headers) -> int:
+    return _delta(headers.get("Age", "").partition(",")[0].strip()) or 0
+
+
+def is_silent_on_lifetime(headers: Headers) -> bool:
+    return not any(
+        name in headers for name in ("Cache-Control", "Expires", "ETag", "Last-Modified")
+    )
+
+
+def renews(stored: Headers, fresh: Headers) -> bool:
+    """Section 4.3.4: whether a 304 is about the stored response. Proxies weaken tags at will."""
+    theirs = fresh.get("ETag", "").removeprefix("W/")
+    return not theirs or theirs == stored.get("ETag", "").removeprefix("W/")
 
 
 def validators(headers: Headers) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""The adapter between aiohttp and the HTTP rules."""

@@ -1,0 +1,310 @@
+"""Every private name of aiohttp that fetchcache relies on, and the check that they are there."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from operator import itemgetter
+from types import CellType, CodeType, FunctionType, SimpleNamespace
+from typing import Any
+
+import aiohttp
+from aiohttp import (
+    BaseConnector,
+    ClientHandlerType,
+    ClientMiddlewareType,
+    ClientRequest,
+    ClientResponse,
+    ClientSession,
+    ClientTimeout,
+    HttpVersion,
+    StreamReader,
+    TCPConnector,
+)
+from aiohttp.connector import Connection
+from yarl import URL
+
+from fetchcache.errors import FetchcacheError
+from fetchcache.http.messages import Fields, fields_of
+
+_EXTRA_ARGUMENTS: dict[str, Any] = (
+    {"stream_writer": SimpleNamespace(output_size=0)}  # since 3.14
+    if "stream_writer" in inspect.signature(ClientResponse).parameters
+    else {}
+)
+_SETTINGS = ("auto_decompress", "read_bufsize", "real_timeout", "read_until_eof")
+_TAIL_BYTES = 256
+
+_no_timer: Any = None  # set once `check` has passed
+
+
+def _misfit(cause: object) -> FetchcacheError:
+    return FetchcacheError(
+        f"fetchcache doesn't work with aiohttp {aiohttp.__version__} ({cause}). Upgrade"
+        " fetchcache, or install an earlier aiohttp."
+    )
+
+
+@contextmanager
+def _probing() -> Iterator[None]:
+    try:
+        yield
+    except FetchcacheError:
+        raise
+    except Exception as error:
+        raise _misfit(f"{type(error).__name__}: {error}") from error
+
+
+def _require(holder: object, *names: str) -> None:
+    for name in names:
+        if not hasattr(holder, name):
+            owner = getattr(holder, "__name__", type(holder).__name__)
+            raise _misfit(f"{owner} has no {name}")
+
+
+def check(request: ClientRequest) -> None:
+    """Make sure, once, of every name that this file uses. Setting one can't show it is gone."""
+    global _no_timer
+    if _no_timer is not None:
+        return
+    with _probing():
+        from aiohttp import client_middlewares, client_proto, helpers
+
+        _require(request, "_timer", "_traces", "__dict__")
+        _require(helpers.TimerContext(request.loop), "_cancelled")
+        _require(client_proto.ResponseHandler(request.loop), "_parser")
+        if isinstance(connector := request.session.connector, TCPConnector):
+            _require(connector, "_ssl", "_resolver", "_local_addr_infos", "_resolve_host")
+        steps: Any = (print, repr)
+        if unchain(client_middlewares.build_client_middlewares(len, steps)) != ([*steps], len):  # type: ignore[arg-type,comparison-overlap]
+            raise _misfit("its chain of middlewares can't be read")
+        _check_responses(request)
+        _no_timer = helpers.TimerNoop()
+
+
+def _check_responses(request: ClientRequest) -> None:
+    names = ("_headers", "_raw_headers", "_cache", "_cookies", "_raw_cookie_headers")
+    _require(_blank(request, request.url), *names, "_closed", "_connection", "_response_eof")
+    flow = Flow()
+    stream = StreamReader(flow, 1, loop=request.loop)  # type: ignore[arg-type]
+    _require(stream, "_timer", "_size")
+    stream.feed_data(b"abc", 3)
+    paused = flow.paused
+    stream.read_nowait()
+    if not paused or flow.paused:
+        raise _misfit("its streams don't pause and resume as they did")
+    line, fields = (HttpVersion(1, 1), 200, "OK"), fields_of([("Set-Cookie", "a=1")])
+    response = new_response(request, request.url, line, fields, flow, 1)
+    if (response.headers, response.raw_headers) != fields or "a" not in response.cookies:
+        raise _misfit("its responses can't be replayed")
+
+
+class Flow:
+    """Stands in for the protocol behind a `StreamReader`, which tells it to pause and resume."""
+
+    connected = True
+    paused = False
+
+    @property
+    def _reading_paused(self) -> bool:  # before 3.14
+        return self.paused
+
+    def pause_reading(self) -> None:
+        self.paused = True
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        self.paused = False
+
+
+def middlewares(client: ClientSession) -> tuple[ClientMiddlewareType, ...]:
+    _require(client, "_middlewares")
+    return tuple(client._middlewares or ())
+
+
+def set_middlewares(client: ClientSession, new: Sequence[ClientMiddlewareType]) -> None:
+    client._middlewares = tuple(new)
+
+
+def chain(handler: ClientHandlerType, steps: Sequence[ClientMiddlewareType]) -> ClientHandlerType:
+    for step in reversed(steps):
+        handler = partial(_through, step, handler)
+    return handler
+
+
+def _through(step: ClientMiddlewareType, handler: ClientHandlerType, request: ClientRequest) -> Any:
+    return step(request, handler)
+
+
+class Settings:
+    """What a call asked for that its request doesn't show: aiohttp's handler closes over it."""
+
+    __slots__ = ("auto_decompress", "call", "read_bufsize", "read_until_eof", "timeout")
+
+    def __init__(
+        self, decompress: CellType, buffer: CellType, timeout: CellType, until_eof: CellType
+    ) -> None:
+        self.auto_decompress: bool = decompress.cell_contents
+        self.read_bufsize: int = buffer.cell_contents
+        self.timeout: ClientTimeout = timeout.cell_contents
+        self.read_until_eof: bool = until_eof.cell_contents
+        self.call: object = timeout  # one object for all the redirects of a call
+
+
+def _cells(function: Any, *names: str) -> Any:
+    """What picks the cells of `names` from this function's closure. None if it lacks one."""
+    free = function.__code__.co_freevars if type(function) is FunctionType else ()
+    return itemgetter(*map(free.index, names)) if set(names) <= set(free) else None
+
+
+_known_sender: tuple[CodeType | None, Any] = (None, None)
+
+
+def settings(handler: Any) -> Settings | None:
+    """None unless `handler` is aiohttp's own, the one that connects and sends."""
+    global _known_sender
+    code, pick = _known_sender
+    if getattr(handler, "__code__", False) is not code:
+        pick = _cells(handler, *_SETTINGS)
+        if pick is None:
+            if getattr(handler, "__module__", None) == ClientSession.__module__:
+                raise _misfit(f"its handler doesn't hold all of {', '.join(_SETTINGS)}")
+            return None
+        _known_sender = handler.__code__, pick
+    return Settings(*pick(handler.__closure__))
+
+
+def unchain(handler: Any) -> tuple[list[ClientMiddlewareType], ClientHandlerType]:
+    """The middlewares that `handler` runs, and the handler at their end."""
+    later = []
+    while pick := _cells(handler, "mw", "next_h"):
+        middleware, handler = (cell.cell_contents for cell in pick(handler.__closure__))
+        later.append(middleware)
+    return later, handler
+
+
+def connector_settings(connector: BaseConnector | None) -> tuple[Any, Any, Any] | None:
+    """A TCP connector's TLS settings, resolver and local address. None if they can't be read."""
+    try:
+        return connector._ssl, connector._resolver, connector._local_addr_infos  # type: ignore[union-attr]
+    except AttributeError:
+        return None
+
+
+async def resolve(client: ClientSession, host: str, port: int) -> list[str]:
+    """The addresses that this client's TCP connector would try."""
+    assert isinstance(client.connector, TCPConnector)
+    return [found["host"] for found in await client.connector._resolve_host(host, port)]
+
+
+def untimed_copy(request: ClientRequest) -> ClientRequest:
+    """A request to send for everyone, which its caller's timer can't cancel."""
+    copy = object.__new__(type(request))
+    vars(copy).update(vars(request), headers=request.headers.copy(), _timer=_no_timer)
+    return copy
+
+
+def is_timed_out(request: ClientRequest) -> bool:
+    return bool(getattr(request._timer, "_cancelled", False))  # with no total, there is no flag
+
+
+@contextmanager
+def on_connection(request: ClientRequest, callback: Callable[[Connection], None]) -> Iterator[None]:
+    """Within the block, call back once `request` has a connection, before a byte is written."""
+    earlier, send = vars(request).get("send"), request.send
+
+    def send_after_callback(connection: Connection) -> Any:
+        callback(connection)
+        return send(connection)
+
+    vars(request)["send"] = send_after_callback
+    try:
+        yield
+    finally:
+        vars(request).pop("send") if earlier is None else vars(request).update(send=earlier)
+
+
+class WireTail:
+    """Stands in for one response's parser, and keeps the last bytes that came over the wire.
+
+    aiohttp doesn't say whether a gzip stream reached its trailer, and these bytes do.
+    """
+
+    __slots__ = ("_parser", "tail")
+
+    def __init__(self, connection: Connection) -> None:
+        protocol: Any = connection.protocol
+        self._parser, self.tail = protocol._parser, b""
+        protocol._parser = self
+
+    def feed_data(self, data: bytes) -> Any:
+        self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        return self._parser.feed_data(data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._parser, name)
+
+
+def stop_timer(content: StreamReader) -> None:
+    if not content.at_eof():  # the one empty stream has no timer
+        content._timer = _no_timer
+
+
+def buffered(content: StreamReader) -> int:
+    return 0 if content.at_eof() else content._size
+
+
+def deliver_cookies(response: ClientResponse, client: ClientSession) -> None:
+    """Put a live response's cookies in the jar now, and keep aiohttp from doing it again."""
+    if raw := response._raw_cookie_headers:
+        response._cookies = response.cookies
+        response._raw_cookie_headers = None
+        client.cookie_jar.update_cookies_from_headers(raw, response.url)
+
+
+def set_headers(response: ClientResponse, fields: Fields) -> None:
+    response._headers, response._raw_headers = fields
+    response._cache.pop("headers", None)
+    response._cache.pop("raw_headers", None)
+
+
+def _blank(request: ClientRequest, url: URL) -> ClientResponse:
+    return request.response_class(
+        request.method,
+        url,
+        writer=None,
+        continue100=None,
+        timer=request._timer,
+        request_info=request.request_info,
+        traces=request._traces,
+        loop=request.loop,
+        session=request.session,
+        **_EXTRA_ARGUMENTS,
+    )
+
+
+def new_response(
+    request: ClientRequest,
+    url: URL,
+    line: tuple[HttpVersion, int, str],
+    fields: Fields,
+    flow: Any,
+    read_bufsize: int,
+) -> ClientResponse:
+    """A response to `request`, under its own timer, with an empty `content` to be fed."""
+    response = _blank(request, url)
+    response.version, response.status, response.reason = line
+    response._headers, response._raw_headers = fields
+    response.content = StreamReader(flow, read_bufsize, timer=request._timer, loop=request.loop)
+    if cookies := response._headers.getall("Set-Cookie", None):
+        # To be read, but never put in the jar: that would roll it back.
+        response._raw_cookie_headers = tuple(cookies)
+        response._cookies = response.cookies
+        response._raw_cookie_headers = None
+    return response
+
+
+def attach(response: ClientResponse, connection: Any) -> None:
+    """Make `response` open until its body ends, with `connection` to release or close."""
+    response._closed = False
+    response._connection = connection
+    response.content.on_eof(response._response_eof)

@@ -1,0 +1,109 @@
+"""A response on its aiohttp connection, as the HTTP rules read it."""
+
+import asyncio
+import re
+
+from aiohttp import ClientConnectionError, ClientResponse, ClientSession
+from aiohttp.connector import Connection
+
+from fetchcache.http.aiohttp import compat
+from fetchcache.http.messages import Response
+from fetchcache.support import clock
+
+_CHUNK_FRAMING = re.compile(rb"\r\n[0-9A-Fa-f]{1,8}\r\n")
+_WATCH_SECONDS = 0.25
+
+
+class Wire:
+    """What one attempt's connection shows that its response doesn't."""
+
+    peer: str | None = None
+    parser: compat.WireTail | None = None
+
+    def __init__(self, through_proxy: bool, keep_tail: bool) -> None:
+        self._through_proxy = through_proxy
+        self._keep_tail = keep_tail
+
+    def connected(self, connection: Connection) -> None:
+        address = connection.transport and connection.transport.get_extra_info("peername")
+        self.peer = address[0] if isinstance(address, tuple) and not self._through_proxy else None
+        if self._keep_tail:
+            self.parser = compat.WireTail(connection)
+
+    def ends_gzip_of(self, size: int) -> bool:
+        """Whether the last bytes were a gzip trailer, which ends in the decoded size."""
+        tail, length = (
+            self.parser.tail if self.parser else b"",
+            (size % 2**32).to_bytes(4, "little"),
+        )
+        return length in tail or length in _CHUNK_FRAMING.sub(b"", tail)
+
+
+class AiohttpLive:
+    """A `LiveResponse` over aiohttp's own."""
+
+    def __init__(
+        self, response: ClientResponse, client: ClientSession, wire: Wire, decompressed: bool
+    ) -> None:
+        self.response = response
+        self._client = client
+        self._wire = wire
+        self._decompressed = decompressed
+        self._watch: asyncio.TimerHandle | None = None
+        line = (response.version or (1, 1), response.status, response.reason or "")
+        self.head = Response(*line, response.headers, response.raw_headers, clock.wall())
+        self.head.peer = wire.peer
+
+    @property
+    def has_arrived(self) -> bool:
+        return self.response.content.is_eof()
+
+    @property
+    def buffered(self) -> int:
+        return compat.buffered(self.response.content)
+
+    def share(self) -> None:
+        compat.stop_timer(self.response.content)
+        self._watch_client()
+
+    def _watch_client(self) -> None:
+        """A client that closes drops its connections without waking those who read from them."""
+        if self._client.closed:
+            self.response.content.set_exception(ClientConnectionError("Connector is closed."))
+        elif not self.has_arrived:
+            self._watch = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch_client)
+
+    async def read_piece(self) -> tuple[bytes, bool, bool]:
+        content = self.response.content
+        data, ends_chunk = await content.readchunk()
+        at_end = content.at_eof()
+        if at_end and self._client.closed and not self._is_framed():
+            raise ClientConnectionError("Connector is closed.")
+        return data, ends_chunk, at_end
+
+    async def read_up_to(self, size: int) -> bytes:
+        return await self.response.content.read(size)
+
+    def is_whole(self, size: int) -> bool:
+        if self.response.method == "HEAD" or self.head.status == 204:
+            return True
+        headers = self.head.headers
+        is_gzip = self._decompressed and headers.get("Content-Encoding", "").lower() == "gzip"
+        if is_gzip and self._wire.parser and headers.get("Content-Length") != "0":
+            return self._wire.ends_gzip_of(size)
+        return self._is_framed()
+
+    def _is_framed(self) -> bool:
+        """If not, the body ends when the connection does, for whatever reason that is."""
+        headers = self.head.headers
+        return (
+            "Content-Length" in headers or "chunked" in headers.get("Transfer-Encoding", "").lower()
+        )
+
+    def release(self) -> None:
+        self.response.release()
+
+    def close(self) -> None:
+        if self._watch is not None:
+            self._watch.cancel()
+        self.response.close()

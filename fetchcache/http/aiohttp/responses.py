@@ -1,0 +1,120 @@
+"""From an answer to a real `ClientResponse` of the caller's own."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
+
+from aiohttp import ClientResponse, HttpVersion, StreamReader
+
+from fetchcache.http.aiohttp import compat
+from fetchcache.http.aiohttp.live import AiohttpLive
+from fetchcache.http.answers import Answer
+from fetchcache.http.body import SharedBody
+
+if TYPE_CHECKING:
+    from fetchcache.http.aiohttp.transport import AiohttpTransport
+
+_IDLE_FLOW = compat.Flow()  # behind every whole body, where there is nothing to pause
+
+
+def deliver(answer: Answer) -> ClientResponse:
+    """Call it with no wait after `answer` came: a body that is arriving expects its readers."""
+    if answer.live is not None:
+        response = cast(AiohttpLive, answer.live).response
+        compat.set_headers(response, answer.fields())
+        return response
+    if answer.record is not None and answer.record.arriving is not None:
+        return StreamingReader(answer, answer.record.arriving).response
+    response = _begin(answer, _IDLE_FLOW)
+    _feed(response.content, answer.response.body, answer.response.chunk_ends)
+    return response
+
+
+def _begin(answer: Answer, flow: compat.Flow) -> ClientResponse:
+    """A response with its body yet to be fed."""
+    lookup, kept = answer.lookup, answer.response
+    transport = cast("AiohttpTransport", lookup.transport)
+    url = transport.request.original_url
+    if lookup.config.rules.fold_slash and url.raw_path.endswith("/") != kept.slash:
+        # Relative links resolve against the path that was really fetched.
+        path = url.raw_path + "/" if kept.slash else url.raw_path[:-1]
+        url = url.with_path(path, encoded=True, keep_query=True, keep_fragment=True)
+    version = kept.version if type(kept.version) is HttpVersion else HttpVersion(*kept.version)
+    line, buffer = (version, kept.status, kept.reason), transport.settings.read_bufsize
+    return compat.new_response(transport.request, url, line, answer.fields(), flow, buffer)
+
+
+def _feed(content: StreamReader, body: bytes, chunk_ends: tuple[int, ...]) -> None:
+    start = 0
+    for end in chunk_ends:
+        content.begin_http_chunk_receiving()
+        content.feed_data(body[start:end], end - start)
+        content.end_http_chunk_receiving()
+        start = end
+    content.feed_data(body[start:], len(body) - start)
+    content.feed_eof()
+
+
+class StreamingReader(compat.Flow):
+    """A `BodyReader`. To its response this is the connection, and to its stream the protocol."""
+
+    protocol = None
+
+    def __init__(self, answer: Answer, body: SharedBody) -> None:
+        self.lookup = answer.lookup
+        self.lag = 0
+        self.closed = False
+        self._answer = answer
+        self._body = body
+        self._callbacks: list[Callable[[], None]] = []
+        self.response = _begin(answer, self)
+        self._content = self.response.content
+        if body.chunked:
+            self._content.begin_http_chunk_receiving()
+        compat.attach(self.response, self)
+        body.add(self)
+
+    def move_to(self, body: SharedBody) -> None:
+        self._body = body
+
+    def feed(self, data: bytes, ends_chunk: bool) -> None:
+        self._content.feed_data(data, len(data))
+        if ends_chunk:
+            self._content.end_http_chunk_receiving()
+
+    def relabel(self) -> None:
+        compat.set_headers(self.response, self._answer.fields())
+
+    def finish(self) -> None:
+        self._content.feed_eof()
+
+    def fail(self, error: BaseException) -> None:
+        self._content.set_exception(error)
+
+    # What aiohttp calls.
+
+    @property
+    def transport(self) -> asyncio.Transport | None:
+        live = cast(AiohttpLive | None, self._body.live)
+        connection = live and live.response.connection
+        return connection.transport if connection else None
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        self.paused, self.lag = False, 0
+        if not self.closed:
+            self._body.resume()
+
+    def add_callback(self, callback: Callable[[], None]) -> None:
+        self._callbacks.append(callback)
+
+    def release(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._body.remove(self)
+            del self.response
+            while self._callbacks:
+                self._callbacks.pop()()
+
+    close = release

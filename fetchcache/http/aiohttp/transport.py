@@ -1,0 +1,82 @@
+"""Sending through an aiohttp client."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aiohttp import (
+    ClientHandlerType,
+    ClientMiddlewareType,
+    ClientPayloadError,
+    ClientRequest,
+    DummyCookieJar,
+)
+
+from fetchcache.http.aiohttp import compat, responses
+from fetchcache.http.aiohttp.attempts import Attempts
+from fetchcache.http.aiohttp.live import AiohttpLive
+from fetchcache.http.answers import Answer
+from fetchcache.http.lookup import Lookup
+from fetchcache.http.messages import Response
+from fetchcache.support.identity import identity
+
+
+class AiohttpTransport:
+    """A `Transport` for one aiohttp request. The `inner` middlewares run for each attempt."""
+
+    __slots__ = ("client", "handler", "inner", "request", "settings")
+
+    def __init__(
+        self,
+        request: ClientRequest,
+        handler: ClientHandlerType,
+        settings: compat.Settings,
+        inner: Sequence[ClientMiddlewareType] = (),
+    ) -> None:
+        self.request = request
+        self.handler = handler
+        self.settings = settings
+        self.inner = inner
+        self.client = request.session
+
+    @property
+    def closed(self) -> bool:
+        return self.client.closed
+
+    @property
+    def timed_out(self) -> bool:
+        return compat.is_timed_out(self.request)
+
+    @property
+    def total_timeout(self) -> float | None:
+        return self.settings.timeout.total
+
+    def socket_timeouts(self) -> str:
+        timeout = self.settings.timeout
+        # aiohttp's default is 30 s to connect, and ClientTimeout(total=...) has no such limit.
+        connect = [min(limit or 30, 30) for limit in (timeout.connect, timeout.sock_connect)]
+        return str([float(limit) for limit in (*connect, timeout.sock_read or 0)])
+
+    def client_id(self) -> str:
+        return identity(self.client.cookie_jar)
+
+    def jar(self) -> str:
+        return "" if isinstance(self.client.cookie_jar, DummyCookieJar) else self.client_id()
+
+    def cookie(self, name: str, path: str) -> str | None:
+        found = self.client.cookie_jar.filter_cookies(self.request.url.with_path(path)).get(name)
+        return None if found is None else found.coded_value
+
+    async def send(
+        self, lookup: Lookup, shared: bool, conditions: Mapping[str, str] | None = None
+    ) -> AiohttpLive:
+        request = compat.untimed_copy(self.request) if shared else self.request
+        if conditions:
+            request.headers.update(conditions)
+        handler = compat.chain(self.handler, self.inner)
+        return await Attempts(lookup, request, handler, self.settings, shared).run()
+
+    def preview(self, lookup: Lookup, response: Response, cache_status: str) -> Any:
+        return responses.deliver(Answer(lookup, response, cache_status))
+
+    def payload_error(self, message: str) -> Exception:
+        return ClientPayloadError(message)

@@ -1,0 +1,113 @@
+"""A response as the cache keeps it, in memory and in a store."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from fetchcache.core.key import CacheKey
+from fetchcache.core.record import Record
+from fetchcache.http import rfc9111, tags
+from fetchcache.http.lookup import Lookup
+from fetchcache.http.messages import Fields, Response, SetCookie, decoded, encoded
+from fetchcache.http.sharing import EVERYONE, STORE, Sharing
+
+if TYPE_CHECKING:
+    from fetchcache.http.body import SharedBody
+
+_RESPONSE_BYTES = 1_700  # with the table of its URL
+_TAG_BYTES = 350
+_REVALIDATION_SECONDS = 3600.0  # the least that a store keeps a stale response with a validator
+
+
+class ResponseRecord(Record):
+    """Its `size` is the body's, since that is what a hit saves; the rest weighs too."""
+
+    __slots__ = (
+        "arriving",
+        "forward",
+        "hit_fields",
+        "initial_age",
+        "may_be_stale",
+        "requested_at",
+        "sharing",
+        "tags",
+    )
+
+    value: Response
+
+    def __init__(
+        self, key: CacheKey, response: Response, sharing: Sharing, by_origin: bool
+    ) -> None:
+        super().__init__(key, response, None, len(response.body))
+        self.sharing = sharing
+        self.initial_age = response.initial_age
+        self.may_be_stale = not by_origin or rfc9111.allows_stale(response.headers)
+        self.requested_at = response.received_at
+        self.tags = ()
+        self.forward = ""  # why it was fetched, for Cache-Status
+        self.arriving: SharedBody | None = None  # its body, until that is whole
+        self.hit_fields: tuple[int, Fields] | None = None  # for hits at this age in seconds
+
+    def weight(self) -> int:
+        response, key = self.value, self.key
+        fields = sum([2 * (len(name) + len(value)) + 330 for name, value in response.raw_headers])
+        lists = 40 * len(response.chunk_ends) + _TAG_BYTES * len(self.tags)
+        return super().weight() + _RESPONSE_BYTES + len(key.name) + fields + lists
+
+
+class ResponseCodec:
+    """Responses as MessagePack: ten fields, and after them a map that format 1 doesn't have."""
+
+    __slots__ = ("_lookup",)
+
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
+
+    def store_name(self, namespace: Hashable) -> str:
+        return str(namespace)
+
+    def encode(self, record: Record) -> tuple[bytes, float] | None:
+        from msgspec import msgpack
+
+        assert isinstance(record, ResponseRecord)
+        if record.sharing.audience is not STORE:
+            return None
+        it, config = record.value, self._lookup.config
+        grace = max(config.stale_if_error, config.stale_while_revalidate)
+        if rfc9111.validators(it.headers):
+            grace = max(grace, _REVALIDATION_SECONDS, self._lookup.cache.ttl or 0.0)
+        raw = [pair for pair in it.raw_headers if not pair[0].lower().startswith(b"set-cookie")]
+        line = (tuple(it.version), it.status, encoded(it.reason))
+        more = {
+            "peer": it.peer,
+            "tags": record.tags,
+            "requested_at": record.requested_at,
+            "set_cookies": [(encoded(n), encoded(p), bool(v)) for n, p, v in it.set_cookies],
+        }
+        times = (it.received_at, record.initial_age)
+        fields = (*line, raw, *times, it.chunk_ends, it.slash, it.vary, it.body, more)
+        return msgpack.encode(fields), grace
+
+    def decode(self, key: CacheKey, data: memoryview) -> Record:
+        from msgspec import msgpack
+
+        fields = msgpack.decode(data)
+        version, status, reason, raw, received_at, age, ends, slash, vary, body = fields[:10]
+        raw = tuple(map(tuple, raw))
+        headers = CIMultiDictProxy(CIMultiDict([(decoded(n), decoded(v)) for n, v in raw]))
+        line = (tuple(version), status, decoded(reason))
+        response = Response(*line, headers, raw, received_at, age, body, tuple(ends), slash, vary)
+        record = ResponseRecord(key, response, EVERYONE, self._lookup.by_origin)
+        if len(fields) == 10:
+            record.tags = tags.of_response(self._lookup, response)
+            return record
+        more = fields[10]
+        record.tags, record.requested_at = tuple(more["tags"]), more["requested_at"]
+        response.peer = more["peer"]
+        response.set_cookies = tuple(
+            [SetCookie(decoded(n), decoded(p), "*" * held) for n, p, held in more["set_cookies"]]
+        )
+        return record

@@ -1,0 +1,162 @@
+"""The path of one request: `decide` names each step, and this carries it out."""
+
+from collections import OrderedDict
+
+from fetchcache.core.cache import Cache
+from fetchcache.core.freshness import EXPIRED, FALLBACK, judge
+from fetchcache.core.protocols import HIT, JOINED, LOADED
+from fetchcache.errors import OfflineError
+from fetchcache.http import jars, tags
+from fetchcache.http.advice import Adviser
+from fetchcache.http.answers import Answer, CachedAnswer
+from fetchcache.http.config import DEFAULT_TTL
+from fetchcache.http.decide import BYPASS, LOAD, NARROW, SERVE, Known, UnderWay, decide
+from fetchcache.http.loader import OriginLoader
+from fetchcache.http.lookup import Lookup
+from fetchcache.http.messages import SAFE_METHODS, Response, fields_of
+from fetchcache.http.records import ResponseRecord
+from fetchcache.http.sharing import CALLER, sharing
+from fetchcache.http.writes import send_write
+from fetchcache.keys.url import redact
+from fetchcache.support import clock
+
+_MAX_UNSHARED = 4096
+
+
+class Unshared:
+    """Keys whose last response couldn't be shared, so that callers don't queue for the next."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.until: OrderedDict[int, float] = OrderedDict()  # by hash: a clash only costs a fetch
+
+    def add(self, lookup: Lookup) -> None:
+        self.until[hash(lookup.key)] = clock.monotonic() + min(lookup.limits.ttl, DEFAULT_TTL)
+        if len(self.until) > _MAX_UNSHARED:
+            self.until.popitem(last=False)
+
+    def has(self, lookup: Lookup) -> bool:
+        return bool(self.until) and self.until.get(hash(lookup.key), 0.0) > clock.monotonic()
+
+
+async def respond(lookup: Lookup) -> Answer:
+    if lookup.cache.offline or "only-if-cached" in lookup.variant.wanted:
+        return await _from_what_is_kept(lookup)
+    if lookup.variant.obstacle or not lookup.limits.ttl:
+        return await _pass_through(lookup)
+    if lookup.cache.tier is not None:
+        await lookup.cache.catch_up()
+    known, loader = _look(lookup), OriginLoader(lookup)
+    while True:
+        step, names = decide(lookup, known)
+        if step is SERVE:
+            return _serve(loader, known)
+        if step is BYPASS:
+            return await _go_alone(lookup)
+        if step is NARROW:
+            lookup.narrow_key(names)
+            known = _look(lookup)
+            continue
+        if known.lost_cookie:
+            lookup.cache.memory.remove(lookup.key)  # so that the next caller joins this one
+        if known.outcome is not None:  # a loader serves one flight, and the last may still run
+            loader = OriginLoader(lookup)
+        known = await _load(loader, refresh=step is not LOAD)
+
+
+def _look(lookup: Lookup) -> Known:
+    record: ResponseRecord | None = lookup.cache.memory.get(lookup.key)  # type: ignore[assignment]
+    if record is None:
+        return Known(
+            None, None, False, lookup.session.part(Unshared).has(lookup), _under_way(lookup)
+        )
+    lost = bool(record.value.set_cookies) and jars.has_lost_cookie(lookup, record.value)
+    under_way = _under_way(lookup)
+    if under_way and judge(record, lookup.limits, clock.monotonic()) not in (FALLBACK, EXPIRED):
+        under_way = None  # it won't have to wait
+    return Known(record, None, lost, False, under_way)
+
+
+def _under_way(lookup: Lookup) -> UnderWay | None:
+    flight = lookup.cache.flights.here().find(lookup.key)
+    if flight is None:
+        return None
+    leader: OriginLoader = flight.loader
+    body = leader.record.arriving if leader.record else None
+    # With no ttl, a write to the origin may have changed any page that is on its way from there.
+    overtaken = lookup.by_origin and lookup.cache.dropped.since(
+        leader.requested_at, tags.of_any_write(lookup)
+    )
+    timeouts = leader.lookup.vary_value("timeouts")
+    return UnderWay(timeouts, overtaken or (body is not None and body.is_stalled()))
+
+
+async def _load(loader: OriginLoader, refresh: bool) -> Known:
+    lookup = loader.lookup
+    try:
+        record, outcome = await lookup.cache.get(lookup.key, loader, refresh)
+    except BaseException:
+        loader.orphan()
+        raise
+    if outcome is not LOADED and outcome is not HIT:
+        loader.orphan()  # it may be leading a refresh in the background
+    if record.sharing.audience is CALLER:
+        lookup.session.part(Unshared).add(lookup)
+    if outcome is JOINED:
+        overtaken = lookup.cache.dropped.since(record.requested_at, record.tags)
+        return Known(record, outcome, overtaken=overtaken)
+    lost = outcome is not LOADED and bool(record.value.set_cookies)
+    return Known(record, outcome, lost and jars.has_lost_cookie(lookup, record.value))
+
+
+def _serve(loader: OriginLoader, known: Known) -> Answer:
+    lookup = loader.lookup
+    assert known.record is not None and known.outcome is not None
+    if lookup.config.identity and lookup.variant.cookies:
+        lookup.session.part(jars.Visits).of(lookup).signed_in |= known.outcome is HIT
+    return CachedAnswer(loader, known.record, known.outcome)
+
+
+async def _from_what_is_kept(lookup: Lookup) -> Answer:
+    """For an offline session, or a request that says `only-if-cached`."""
+    cache, loader = lookup.cache, OriginLoader(lookup)
+    try:
+        while not lookup.variant.obstacle:
+            record, outcome = await cache.get_stored(lookup.key, loader)
+            if lookup.fits(record.value.vary):
+                return CachedAnswer(loader, record, outcome)
+            lookup.narrow_key(record.value.vary)
+    except OfflineError:
+        pass
+    if "only-if-cached" not in lookup.variant.wanted:
+        asked = f"{lookup.request.method} {redact(str(lookup.request.url))}"
+        raise OfflineError(f"the session is offline, and has no stored response for {asked}")
+    none = Response((1, 1), 504, "Gateway Timeout", *fields_of(()), clock.wall())
+    return Answer(lookup, none, "detail=only-if-cached")
+
+
+async def _pass_through(lookup: Lookup) -> Answer:
+    request, reason = lookup.request, lookup.variant.obstacle or "ttl"
+    if request.method not in SAFE_METHODS and not request.is_read_only:
+        live = await send_write(lookup)
+        return Answer(lookup, live.head, "fwd=method", live)
+    live = await lookup.transport.send(lookup, shared=False)
+    jars.note_cookies(lookup, live.head)
+    if reason == "digest-auth":
+        lookup.session.part(Adviser).note(reason, request.url.host)
+    return Answer(lookup, live.head, f"fwd=bypass; detail={reason}", live)
+
+
+async def _go_alone(lookup: Lookup) -> Answer:
+    """For a key whose last response couldn't be shared. If this one could, the next is."""
+    lookup.cache.meter.count_miss(lookup.key)
+    live = await lookup.transport.send(lookup, shared=False)
+    jars.note_cookies(lookup, live.head)
+    terms, headers = sharing(lookup, live.head), live.head.headers
+    if live.buffered > lookup.config.max_body:
+        terms = terms.at_most(CALLER, "max-body")
+    if terms.audience is CALLER:
+        lookup.session.part(Adviser).note(terms.reason, lookup.request.url.host)
+    elif live.has_arrived or ("Content-Length" in headers and "Content-Encoding" not in headers):
+        lookup.session.part(Unshared).until.pop(hash(lookup.key), None)
+    reason = terms.reason if terms.audience is CALLER else "unshared"
+    return Answer(lookup, live.head, f"fwd=uri-miss; detail={reason}", live)

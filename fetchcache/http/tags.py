@@ -1,0 +1,69 @@
+"""Tags that tie a response to whoever fetched it, so that their next write drops it.
+
+A tag is a hash of the origin and one fact: a cookie, a header that may be a credential, the jar,
+the client's `identity`, or that the response was a 404 or a 410.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from fetchcache.http.lookup import Lookup
+from fetchcache.http.messages import Response, origin_of
+from fetchcache.keys import secrets
+from fetchcache.support.hashing import digest
+
+_MISSING = "missing"
+
+
+def of_response(lookup: Lookup, response: Response) -> tuple[str, ...]:
+    variant, identity = lookup.variant, lookup.config.identity
+    facts = [*_credentials(lookup)]
+    if response.status in (404, 410) and not lookup.by_origin:
+        facts.append(_MISSING)
+    if (identity or variant.cookies or response.set_cookies) and (jar := lookup.transport.jar()):
+        facts.append(f"jar {jar}")
+    if identity:
+        facts.append(f"identity {identity}")
+    else:
+        facts += [f"keyed on {pair}" for pair in variant.cookies]
+    return _tags(lookup, facts) if facts else ()
+
+
+def of_write(lookup: Lookup, changes_jar: bool, is_login: bool) -> tuple[str, ...]:
+    """What a request that may have changed something drops."""
+    variant, identity = lookup.variant, lookup.config.identity
+    facts = [_MISSING, *_credentials(lookup)]
+    if (variant.cookies or changes_jar) and (jar := lookup.transport.jar()):
+        facts.append(f"jar {jar}")
+    if identity and not is_login:
+        facts.append(f"identity {identity}")
+    return _tags(lookup, facts)
+
+
+def of_any_write(lookup: Lookup) -> tuple[str, ...]:
+    """A tag that every write to this origin drops."""
+    return _tags(lookup, [_MISSING])
+
+
+def of_replaced_cookies(lookup: Lookup, pairs: Iterable[str]) -> tuple[str, ...]:
+    """The tags of responses whose keys hold these cookies."""
+    return _tags(lookup, [f"keyed on {pair}" for pair in pairs])
+
+
+def _credentials(lookup: Lookup) -> Iterator[str]:
+    variant = lookup.variant
+    yield from secrets.hashed_in(str(lookup.key.name))
+    if lookup.config.identity:
+        # A login shares a cookie or a version header with the last run's pages, but not all.
+        yield from (repr(it) for it in variant.secrets if secrets.is_secret_header(it[0]))
+        if variant.cookies:
+            yield "; ".join(sorted(variant.cookies))
+        return
+    yield from map(repr, variant.secrets)
+    yield from variant.cookies
+    if lookup.request.route.is_private:
+        yield lookup.request.route.exact
+
+
+def _tags(lookup: Lookup, facts: Iterable[str]) -> tuple[str, ...]:
+    origin = origin_of(lookup.request.url)
+    return tuple({digest(f"{origin} {fact}") for fact in facts})
