@@ -9,6 +9,7 @@ from fetchcache.keys.url import redact
 
 _PREFIX = r"10\.[0-9]++(?:\.[0-9]++)*+"
 _NAME = re.compile(rf"{_PREFIX}/[^\s\x00-\x1f]+")
+_UNESCAPED_NAME = re.compile(rf"{_PREFIX}/(?:[^\s\x00-\x1f]| )*[^\s\x00-\x1f]")
 _LABEL = re.compile(r"doi(?::\s*|\s+)", re.IGNORECASE)
 _RESOLVER = re.compile(
     r"(?:https?://)?(?:dx\.|www\.)?doi\.org(?::443|:80)?/(?:doi:)?([^?#]*)", re.IGNORECASE
@@ -26,14 +27,25 @@ def find_doi(text: str) -> str | None:
         name = name[label.end() :]
     if resolver := _RESOLVER.match(name):
         name = resolver[1]
+    form = _NAME
     if resolver or _URI.match(name):
+        # A space that was escaped is part of the name. A bare one is where the name ended.
+        form = _NAME if " " in name else _UNESCAPED_NAME
         try:
             name = unquote(name, errors="strict")
         except UnicodeDecodeError:
             return None
     if uri := _URI.match(name):
         name = _URN_COLON.sub(r"\1/", name[uri.end() :])
-    return name if _NAME.fullmatch(name) else None
+    return name if form.fullmatch(name) else None
+
+
+def resolver_query(text: str) -> str:
+    """The query of a resolver's URL, which may choose among a DOI's locations."""
+    name = text.strip()
+    label = _LABEL.match(name)
+    resolver = _RESOLVER.match(name, label.end() if label else 0)
+    return name[resolver.end() :].partition("#")[0][1:] if resolver else ""
 
 
 def normalize_doi(text: str) -> str:
