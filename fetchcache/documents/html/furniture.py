@@ -36,6 +36,7 @@ _PERHAPS = frozenset({
     "nav", "navigation", "menu", "footer", "sidebar", "widget", "banner", "cookie", "cookies",
     "tags", "byline", "author", "bio", "meta", "timestamp",
     "gallery", "slideshow", "toolbar", "masthead", "copyright", "subscription", "login",
+    "video", "player", "carousel", "slider", "date", "dateline", "recirc", "rail", "prev", "next",
 })  # fmt: skip
 _CAPTIONS = frozenset({"caption", "credit", "credits"})
 _COMMENTS = frozenset({"comment", "comments", "commentlist", "disqus", "kommentare", "respond"})
