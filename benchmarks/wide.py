@@ -160,7 +160,9 @@ def cases(site, folder, redis):
         "miss (by entries)": calls(False),
         "miss, evicting (by entries)": calls(False, session=lambda: {"max_bytes": 100_000}),
         "miss, `retry` (by entries)": calls(False, retry=retrying()),
-        "`deduped`, full output (by size)": calls(False, rows, 200, wrapper=deduped("t", verify=False)),
+        "`deduped`, full output (by size)": calls(
+            False, rows, 200, wrapper=deduped("t", verify=False)
+        ),
         "`deduped`, stub (by calls)": calls(True, wrapper=deduped("t", verify=False)),
         "`deduped`, journalled stub (by calls)": calls(
             True, wrapper=deduped("t", verify=False), session=lambda: {"journal": True}

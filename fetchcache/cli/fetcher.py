@@ -99,7 +99,7 @@ class Fetcher:
                 return
             pieces: AsyncIterator[bytes] = response.content.iter_any()
             if self._options.text:
-                document, body = await self._read_document(page, None)
+                document, body = await self._read_document(page, "text")
                 pieces = _once(body)
                 published = document.published_at
                 line.update(

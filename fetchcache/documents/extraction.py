@@ -30,14 +30,6 @@ class Document:
         return split_pages(self.text, max_tokens, self.section_starts, self.unbroken_spans)
 
 
-def media_type(content_type: str, url: str) -> None:
-    """Raises `DocumentError` for a label that can't hold a document."""
-    media.media_type(content_type, b" - %PDF-", url)
-
-
-check_size = media.check_size
-
-
 def check_format(format: str) -> None:
     if format not in ("text", "markdown"):
         raise ValueError(f"format must be 'text' or 'markdown', not {format!r}")

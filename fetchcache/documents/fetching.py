@@ -5,27 +5,49 @@ caller was itself entitled to, so nothing that a page says about itself can sele
 """
 
 import asyncio
+import re
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Executor
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from aiohttp import ClientResponse, ClientResponseError, ClientSession, RequestInfo
+from aiohttp import (
+    ClientMiddlewareType,
+    ClientResponse,
+    ClientResponseError,
+    ClientSession,
+    RequestInfo,
+)
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from fetchcache.core.key import CacheKey
-from fetchcache.documents.extraction import Document, check_size, extract, media_type
+from fetchcache.documents import media
+from fetchcache.documents.bodies import read_body
+from fetchcache.documents.content import Format
+from fetchcache.documents.extraction import Document, check_format, extract
+from fetchcache.documents.threads import threads_for
 from fetchcache.errors import DocumentError
 from fetchcache.functions.loader import Fetcher, FunctionLoader
+from fetchcache.http import rfc9111
 from fetchcache.http.aiohttp.fetching import Page, fetch
+from fetchcache.http.aiohttp.guard import AddressGuard
 from fetchcache.keys.addresses import DOI_RESOLVER, address_of
 from fetchcache.keys.url import redact
 
 _NAMESPACE = "fetchcache.documents"
+_SHORTEST_KEPT = 1000  # characters of text, for a page that says no-cache
+_META_NO_CACHE = re.compile(rb"<meta[^<>]{0,200}content=[\"']?[a-z, -]{0,40}no-cache", re.I)
 
 
-async def _extract(body: bytes, url: str, content_type: str, executor: Executor | None) -> Document:
-    work = partial(extract, body, url=url, content_type=content_type)
-    return await asyncio.get_running_loop().run_in_executor(executor, work)
+async def _extract(
+    body: bytes, url: str, base: str, content_type: str, format: Format, executor: Executor | None
+) -> Document:
+    executor = executor or threads_for(media.media_type(content_type, body, url) in media.PDF)
+    work = partial(extract, body, url=base, content_type=content_type, format=format)
+    return replace(await asyncio.get_running_loop().run_in_executor(executor, work), url=url)
 
 
 _PUBLIC, _PRIVATE = Fetcher(_extract), Fetcher(_extract, private=True)
@@ -35,36 +57,94 @@ async def fetch_document(
     client: ClientSession,
     url_or_doi: str | URL,
     *,
+    format: Format = "text",
+    refresh: bool = False,
+    allow_private: bool | None = None,
     resolver: str | URL = DOI_RESOLVER,
     executor: Executor | None = None,
 ) -> Document:
-    """The document at a URL or a DOI, through a plain or a wrapped client.
+    """The document at a URL, a DOI or an arXiv id, through a plain or a wrapped client.
 
-    Extraction runs in `executor`, by default the loop's threads. An error status raises
-    `aiohttp.ClientResponseError`, and a body that isn't a readable document `DocumentError`.
+    A public page may not redirect to a private address unless `allow_private` is True, and with
+    False not even the first hop may be one. Extraction runs in `executor`, by default on threads
+    of our own. An error status raises `aiohttp.ClientResponseError`, and a body that isn't a
+    readable document `DocumentError`.
     """
-    async with fetch(client, address_of(url_or_doi, resolver)) as page:
-        document, _ = await read_document(page, executor)
+    if not isinstance(client, ClientSession):
+        raise TypeError(
+            f"client must be an aiohttp.ClientSession, not {type(client).__name__}:"
+            " pass the session that it wraps"
+        )
+    check_format(format)
+    url, guard = address_of(url_or_doi, resolver), AddressGuard(allow_private)
+    async with fetch_page(client, url, guard, refresh=refresh) as page:
+        document, _ = await read_document(page, format, executor, refresh)
         return document
 
 
-async def read_document(page: Page, executor: Executor | None) -> tuple[Document, bytes]:
+@asynccontextmanager
+async def fetch_page(
+    client: ClientSession,
+    url: URL,
+    guard: AddressGuard,
+    outer: Sequence[ClientMiddlewareType] = (),
+    inner: Sequence[ClientMiddlewareType] = (),
+    **options: Any,
+) -> AsyncIterator[Page]:
+    """As `fetch`, but it follows a meta refresh, and keeps one only while what it leads to is."""
+    from fetchcache.documents.refresh import Refreshes
+
+    refreshes = Refreshes()
+    options |= {"outer": (*outer, refreshes, guard.outer), "inner": (*inner, guard.inner)}
+    try:
+        async with fetch(client, url, auto_decompress=True, **options) as page:
+            yield page
+    except Exception:
+        await refreshes.forget()
+        raise
+    if refreshes.followed and not page.fresh_for:
+        await refreshes.forget()
+
+
+async def read_document(
+    page: Page, format: Format, executor: Executor | None = None, refresh: bool = False
+) -> tuple[Document, bytes]:
     """The document in a page, and its body."""
     response, url = page.response, page.normal_url
     content_type = response.headers.get("Content-Type", "")
     try:
         _raise_for_status(response)
-        media_type(content_type, url)
-        body = await _read(response, url)
+        body = await read_body(page)
         public = page.is_public
+        name: tuple[object, ...]
         name = (page.key.name, page.key.variant, content_type, page.body_hash(body), int(public))
-        loader = FunctionLoader(
-            _PUBLIC if public else _PRIVATE, (body, url, content_type, executor), {}
+        base = url
+        if format == "markdown":  # links resolve against the path that was really fetched
+            base = redact(f"{response.url.origin()}{response.url.raw_path}")
+            name = (*name, format, base)
+        key, arguments = (
+            CacheKey(_NAMESPACE, name),
+            (body, url, base, content_type, format, executor),
         )
-        return await page.cache.get(CacheKey(_NAMESPACE, name), loader), body
+        loader = FunctionLoader(_PUBLIC if public else _PRIVATE, arguments, {})
+        document: Document = await page.cache.get(key, loader, refresh)
     except (DocumentError, ClientResponseError):
         await page.forget()  # a failure is never stored, so the response that caused it isn't
         raise
+    if _may_be_a_wall(response, body, document) and not page.cache.offline:
+        await page.forget()
+        await page.cache.invalidate(key, loader.codec)
+    return document, body
+
+
+def _may_be_a_wall(response: ClientResponse, body: bytes, document: Document) -> bool:
+    """A bot wall or a status page is short, and asks not to be cached."""
+    if len(document.text) >= _SHORTEST_KEPT:
+        return False
+    headers = response.headers
+    if "no-cache" in rfc9111.directives(headers) or "no-cache" in headers.get("Pragma", "").lower():
+        return True
+    return document.content_type in media.HTML and bool(_META_NO_CACHE.search(body, 0, 16384))
 
 
 def _raise_for_status(response: ClientResponse) -> None:
@@ -76,12 +156,3 @@ def _raise_for_status(response: ClientResponse) -> None:
         headers.popall("Set-Cookie", None)
         reason = response.reason or ""
         raise ClientResponseError(info, (), status=response.status, message=reason, headers=headers)
-
-
-async def _read(response: ClientResponse, url: str) -> bytes:
-    check_size(response.content_length or 0, url)
-    pieces, size = [], 0
-    async for piece in response.content.iter_any():
-        check_size(size := size + len(piece), url)
-        pieces.append(piece)
-    return b"".join(pieces)

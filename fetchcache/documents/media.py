@@ -4,9 +4,8 @@ import re
 from email.message import Message
 
 from fetchcache.errors import DocumentError
+from fetchcache.http.aiohttp.fetching import MAX_BODY
 from fetchcache.keys.url import redact
-
-MAX_BODY = 32 * 1024 * 1024
 
 HTML = ("text/html", "application/xhtml+xml")
 PDF = ("application/pdf", "application/x-pdf")

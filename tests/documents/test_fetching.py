@@ -1,8 +1,11 @@
 import asyncio
+import gzip
 import multiprocessing
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import astuple
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -10,8 +13,8 @@ from aiohttp import web
 
 from fetchcache import DocumentError, Session
 from fetchcache.documents import extract, fetch_document
-from tests.documents.samples import html
-from tests.origin import text
+from tests.documents.samples import html, pdf
+from tests.origin import Origin, text
 
 
 @pytest.fixture(params=["plain", "wrapped"])
@@ -140,3 +143,143 @@ async def test_documents_go_through_a_store_unless_private(origin, sqlite_url, p
     assert documents[1].published_at == datetime(2024, 3, 5, 8, 30, tzinfo=UTC)
     assert (origin.count("/10.5555/a"), origin.count(), pool.extractions) == (1, 1, 1)
     assert b"SECRET" not in (tmp_path / "store.db").read_bytes()
+
+
+def refresh_to(content):
+    page = f'<meta http-equiv="Refresh" content="{content}"><p>Redirecting</p>'
+    return {"body": page.encode(), "Content_Type": "text/html"}
+
+
+SHORTENER = b'<noscript><meta http-equiv="refresh" content="0;URL=/"></noscript><script></script>'
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (refresh_to("0; url=/"), "1"),
+        (refresh_to("3;URL='../'"), "1"),
+        ({**refresh_to(""), "Refresh": "0; url=/"}, "1"),
+        ({"body": SHORTENER, "Content_Type": "text/html"}, "1"),
+        ({"body": SHORTENER + b"<p>Redirecting</p>", "Content_Type": "text/html"}, "Redirecting"),
+        (refresh_to("900; url=/"), "Redirecting"),
+        (refresh_to("5"), "Redirecting"),
+        (refresh_to("0; url=file:///etc/hostname"), "Redirecting"),
+    ],
+    ids=range(8),
+)
+async def test_a_prompt_refresh_is_a_redirect(origin, any_client, reply, expected):
+    origin.reply("/a/hub", **reply)
+    for _ in range(2):
+        assert (await fetch_document(any_client, origin("/a/hub"))).text == expected
+    assert origin.count("/a/hub") == 1
+
+
+async def test_a_refresh_takes_no_credentials_elsewhere(origin, session, aiohttp_raw_server):
+    other = await Origin().start(aiohttp_raw_server)
+    origin.reply(**refresh_to(f"0; url={other()}"))
+    async with aiohttp.ClientSession(headers={"Authorization": "Bearer k"}) as client:
+        assert (await fetch_document(client, origin())).url == other()
+    assert [it.requests[0].headers.get("Authorization") for it in (origin, other)] == [
+        "Bearer k",
+        None,
+    ]
+
+
+async def test_a_refresh_that_ends_badly_is_not_kept(origin, any_client):
+    origin.reply("/a", **refresh_to("0; url=/b"))
+    origin.reply("/b", **refresh_to("0; url=/a"))
+    with pytest.raises(aiohttp.TooManyRedirects):
+        await fetch_document(any_client, origin("/a"))
+    origin.reply("/a", **refresh_to("0; url=/"))
+    assert (await fetch_document(any_client, origin("/a"))).text == "1"
+
+
+@pytest.mark.parametrize(
+    ("head", "headers", "length", "requests"),
+    [
+        ("", {"Cache_Control": "max-age=0, No-Cache"}, 999, 2),
+        ("", {"Pragma": "no-cache"}, 10, 2),
+        ('<meta http-equiv="cache-control" content="no-cache">', {}, 10, 2),
+        ("", {"Cache_Control": "no-cache"}, 1000, 1),
+        ("", {}, 10, 1),
+    ],
+)
+async def test_what_looks_like_a_bot_wall_is_not_kept(
+    origin, sqlite_url, head, headers, length, requests
+):
+    origin.reply("/paper", 302, Location="/")
+    origin.reply(body=html(head, prose="x" * length).encode(), Content_Type="text/html", **headers)
+    for _ in range(2):
+        async with Session("job", store=sqlite_url, ttl=100), aiohttp.ClientSession() as client:
+            assert len((await fetch_document(client, origin("/paper"))).text) == length
+    assert (origin.count("/paper"), origin.count()) == (requests, requests)
+
+
+async def test_refresh_asks_every_hop_again(origin, any_client, now):
+    origin.reply("/latest", 302, Location="/")
+    origin.reply(body=b"same", Content_Type="text/plain")
+    first = await fetch_document(any_client, origin("/latest"))
+    now.advance(60)
+    second = await fetch_document(any_client, origin("/latest"), refresh=True)
+    assert await fetch_document(any_client, origin("/latest")) == second
+    assert (second.fetched_at - first.fetched_at).total_seconds() >= 60
+    assert (origin.count("/latest"), origin.count()) == (2, 2)
+
+
+async def test_each_format_is_extracted_once_from_one_response(origin, sqlite_url, pool):
+    page = '<h1>Kelp</h1><p><a href="a.pdf">PDF</a></p><h2>More</h2><pre>x</pre>'
+    origin.reply("/papers/", body=page.encode(), Content_Type="text/html")
+    found = []
+    for format in ("text", "markdown") * 2:
+        async with Session("job", store=sqlite_url, ttl=100), aiohttp.ClientSession() as client:
+            url = origin("/papers/?utm_id=1")
+            found.append(await fetch_document(client, url, format=format, executor=pool))
+    assert found[0].text == "Kelp\nPDF\nMore\nx"
+    assert f"[PDF]({origin('/papers/a.pdf')})" in found[1].text
+    assert [astuple(it) for it in found[2:]] == [astuple(it) for it in found[:2]]
+    assert (origin.count("/papers/"), pool.extractions) == (1, 2)
+
+
+async def test_queued_pdfs_hold_up_neither_the_loops_threads_nor_pages(
+    origin, any_client, monkeypatch
+):
+    release = threading.Event()
+
+    def slow_on_pdfs(body, **options):
+        assert not body.startswith(b"%PDF") or release.wait(60)
+        return extract(body, **options)
+
+    monkeypatch.setattr("fetchcache.documents.fetching.extract", slow_on_pdfs)
+    origin.reply("/pdf", body=pdf("Kelp"), Content_Type="text/html")
+    queued = asyncio.gather(*(fetch_document(any_client, origin(f"/pdf?{n}")) for n in range(40)))
+    try:
+        await origin.saw(40, "/pdf")
+        async with asyncio.timeout(30):
+            assert (await fetch_document(any_client, origin())).text == "1"
+            await asyncio.to_thread(int)
+    finally:
+        release.set()
+    assert {document.text for document in await queued} == {"Kelp"}
+
+
+async def test_a_body_that_is_no_document_is_refused_before_its_end(origin, any_client):
+    origin.stream(b"\0" * 2000, never := asyncio.Event(), Content_Type="video/mp4")
+    with pytest.raises(DocumentError, match="video/mp4"):
+        await fetch_document(any_client, origin())
+    never.set()
+
+
+async def test_clients_that_are_set_up_otherwise(origin, session):
+    async def peek(request, handler):
+        response = await handler(request)
+        seen.append(await response.read())
+        return response
+
+    seen, page = [], html().encode()
+    origin.reply(body=gzip.compress(page), Content_Type="text/html", Content_Encoding="gzip")
+    options = {"auto_decompress": False, "raise_for_status": True, "middlewares": [peek]}
+    async with aiohttp.ClientSession(**options) as client:
+        assert (await fetch_document(client, origin())).title == "Kelp"
+        with pytest.raises(TypeError, match="ClientSession, not SimpleNamespace"):
+            await fetch_document(SimpleNamespace(get=client.get), origin())
+    assert seen == [page]
