@@ -10,42 +10,30 @@ one is never answered with a stub.
 """
 
 import sys
-from functools import lru_cache
 from pathlib import Path
 
-from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from pydantic import BaseModel
 
 from fetchcache import Session, deduped
 
 FOLDER = Path(sys.argv[1]).resolve()
+session = Session()
 
 
-@lru_cache(maxsize=256)  # a conversation that falls out only gets full output again
-def session_for(conversation: str) -> Session:
-    return Session()
-
-
-async def one_session_per_conversation(ctx, call_next):
-    conversation = (ctx.meta or {}).get("fetchcache/conversation")
-    named = isinstance(conversation, str) and 0 < len(conversation) <= 200
+async def in_its_conversation(ctx, call_next):
+    named = (ctx.meta or {}).get("fetchcache/conversation")
     # A new session has seen nothing, and it overrides any FETCHCACHE_SESSION_ID.
-    with (session_for(conversation) if named else Session()).use():
+    with session.conversation(str(named)) if named else Session().use():
         return await call_next(ctx)
 
 
-server = MCPServer("files", middleware=[one_session_per_conversation])
-
-
-class Listing(BaseModel):
-    names: list[str] = []
-    note: str | None = None
+server = MCPServer("files", middleware=[in_its_conversation])
 
 
 @server.tool()
-@deduped(tool="read", key=lambda name, ctx: FOLDER / name)  # as a Path, so that edits count
-async def read(name: str, ctx: Context) -> str:
+@deduped(tool="read")
+def read(name: str) -> str:
     """Read a text file."""
     path = (FOLDER / name).resolve()
     if not (path.is_relative_to(FOLDER) and path.is_file()):
@@ -54,10 +42,10 @@ async def read(name: str, ctx: Context) -> str:
 
 
 @server.tool()
-@deduped(tool="list_files", verify=True, stub=lambda stub: Listing(note=stub))
-async def list_files(ctx: Context) -> Listing:
+@deduped(tool="list_files")
+def list_files() -> list[str]:
     """List the files."""
-    return Listing(names=sorted(path.name for path in FOLDER.iterdir()))
+    return sorted(path.name for path in FOLDER.iterdir())
 
 
 if __name__ == "__main__":

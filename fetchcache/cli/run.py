@@ -71,7 +71,7 @@ def _answer(
 ) -> None:
     window, digest = _TOOL.window_in(journal), output_hash(output)
     # Empty output is never stubbed: a line would cost more than it does.
-    original = window and output and not force and _TOOL.original(journal, key, window, digest)
+    original = window and output and not force and _TOOL.original(journal, key, digest)
     if original and (stub := _TOOL.record_stub(journal, key, original)):
         _write(f"{stub.render(style)}\n".encode())
         _footer(f"same as call #{stub.call}, ~{journal.meter.tokens_saved:,} tokens saved")

@@ -1,6 +1,7 @@
 """The record of tool calls whose output a session has handed out, in memory."""
 
 import os
+import threading
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +40,8 @@ class CallHistory:
 
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
+        # Frameworks run plain tools in threads. Hold it from finding a call to recording it.
+        self.lock = threading.RLock()
         self._recent: dict[str, Call] = {}
         self._older: dict[str, Call] = {}
         self._count = 0

@@ -1,25 +1,22 @@
-"""Which session, if any, records a tool call."""
+"""Where a tool call is recorded, if anywhere."""
 
 import os
 from functools import lru_cache
 
-from fetchcache.core.singleflight import current_flight
+from fetchcache.dedup.calls import CallHistory
 from fetchcache.session import Session, current
 
 
-def recording_session() -> Session | None:
-    """The session that records this call, or None if the call must not be deduplicated."""
+def recording() -> tuple[Session, CallHistory] | None:
+    """The session and its history, or None if this call must not be deduplicated."""
     session = current()
     if session is None and (name := os.environ.get("FETCHCACHE_SESSION_ID")):
         settings = os.environ.get("FETCHCACHE_STATE_DIR"), os.environ.get("FETCHCACHE_DEDUP_WINDOW")
         session = _session_from_environment(name, settings)
-    # Inside a fetcher or another tool, output goes to that code, and the agent never sees it.
-    inside = current_flight.get()
-    if inside is None or session is None:
-        return session
-    return (
-        None if session.cache.flights.runs(inside) or session.tool_flights.runs(inside) else session
-    )
+    if session is None:
+        return None
+    history = session.conversations.of_reader(session.cache.flights)
+    return None if history is None else (session, history)
 
 
 @lru_cache(maxsize=8)

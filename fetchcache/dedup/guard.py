@@ -1,8 +1,8 @@
-"""`Guard`: dedup for synchronous code."""
+"""`Guard`: dedup for code that isn't one function."""
 
 from __future__ import annotations
 
-from fetchcache.dedup.current import recording_session
+from fetchcache.dedup.current import recording
 from fetchcache.dedup.rules import Tool
 from fetchcache.keys.call import call_key, value_form
 from fetchcache.support import clock, options
@@ -16,12 +16,13 @@ class Guard:
     """
 
     def __init__(self, tool: Tool, key: str, force: bool) -> None:
-        session = recording_session()
-        history = session and session.conversations.current()
-        window = tool.window_in(history) if history else 0
-        self._history = history if window else None  # until committed
+        _, history = recording() or (None, None)
+        self._history = history if history and tool.window_in(history) else None  # until committed
         self._tool, self._key = tool, key
-        repeats = None if force or not self._history else tool.original(self._history, key, window)
+        repeats = None
+        if self._history and not force:
+            with self._history.lock:
+                repeats = tool.original(self._history, key)
         self._original = repeats
         self.hit = tool.stub_for(repeats, clock.wall())[0] if repeats else None
 
@@ -42,14 +43,20 @@ class Guard:
         """Record that output of this cost was handed out. Returns its number, if recorded."""
         options.whole_number("tokens", tokens, least=0)
         history, self._history = self._history, None
-        call = history and self._tool.record_full(history, self._key, tokens)
+        if history is None:
+            return None
+        with history.lock:
+            call = self._tool.record_full(history, self._key, tokens)
         return call.number if call else None
 
     def commit_stub(self) -> bool:
         """Record that `hit` was handed out. Returns whether that could be recorded."""
         if self._original is None:
             raise RuntimeError("there is no stub to commit: guard.hit is None")
-        if not (self._history and self._tool.record_stub(self._history, self._key, self._original)):
+        if self._history is None:
             return False
+        with self._history.lock:
+            if not self._tool.record_stub(self._history, self._key, self._original):
+                return False
         self._history = None
         return True

@@ -38,16 +38,22 @@ def state_folder() -> Path:
     return user_state_path("fetchcache")
 
 
-def journal_path(session_id: str) -> Path:
-    return state_folder() / f"journal-{digest(session_id)}.jsonl"
+def journal_path(session_id: str, conversation: str | None = None) -> Path:
+    name = digest(session_id)
+    if conversation is not None:
+        name = digest(name + conversation)
+    return state_folder() / f"journal-{name}.jsonl"
 
 
 class Journal(CallHistory):
     """Any trouble with the file means that nothing is found, so the caller gets full output."""
 
-    def __init__(self, session_id: str, meter: Meter) -> None:
+    def __init__(
+        self, session_id: str, meter: Meter, conversation: str | None = None, sweeps: bool = True
+    ) -> None:
         super().__init__(meter)
-        self.path = journal_path(session_id)
+        self.path = journal_path(session_id, conversation)
+        self._sweeps = sweeps  # whether it is one of those that remove idle journals
         self._offset = 0
         self._anchor = b""  # the bytes before `_offset`: if they change, it is another file
         self._writable = True
@@ -76,7 +82,7 @@ class Journal(CallHistory):
             return None
         number = (end - written) // WIDTH + 1
         call.number = call.number or number
-        if number % _SWEEP_EVERY == 1:
+        if self._sweeps and number % _SWEEP_EVERY == 1:
             self._remove_idle_journals()
         return number
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from fetchcache.dedup.calls import Call, CallHistory
 from fetchcache.dedup.stub import DEFAULT_HINT, Stub
-from fetchcache.dedup.tokens import Tokenizer, count_tokens
+from fetchcache.dedup.tokens import Tokenizer, as_text, count_tokens
 from fetchcache.keys.call import call_key
 from fetchcache.support import clock, options
 
@@ -33,9 +33,7 @@ class Tool:
     def window_in(self, history: CallHistory) -> float:
         return history.window if self.window is None else self.window
 
-    def original(
-        self, history: CallHistory, key: str, window: float, output: str | None = None
-    ) -> Call | None:
+    def original(self, history: CallHistory, key: str, output: str | None = None) -> Call | None:
         """The call that this one repeats. With `output`, only if that hash is the same too."""
         call = history.find(key)
         if call is None or call.stubs >= self.max_stubs:
@@ -43,7 +41,7 @@ class Tool:
         if output is not None and not (output and output == call.output):
             return None
         # Below 0, the clock has jumped back and the age is unknown.
-        return call if 0 <= clock.wall() - call.last < window else None
+        return call if 0 <= clock.wall() - call.last < self.window_in(history) else None
 
     def stub_for(self, call: Call, now: float) -> tuple[Stub, int]:
         """The stub and the tokens that it saves. Repeats within one second share them."""
@@ -54,6 +52,11 @@ class Tool:
             saved = max(0, call.tokens - count_tokens(stub, self.tokenizer))
             shown = call.shown = self, stub, saved
         return shown[1:]
+
+    def is_no_longer(self, stub: Any, output: Any, tokens: int) -> bool:
+        """Whether `stub` is within both the length and the `tokens` of `output`."""
+        fits = len(as_text(stub, compact=True)) <= len(as_text(output, compact=True))
+        return fits and count_tokens(stub, self.tokenizer) <= tokens
 
     def record_full(
         self, history: CallHistory, key: str, tokens: int, output: str = ""
@@ -79,9 +82,13 @@ class Tool:
         return stub
 
 
-def output_hash(output: Any) -> str:
-    """Empty if the output has no stable value, and so can't be shown to be unchanged."""
+def output_hash(output: Any, text: str = "") -> str:
+    """Empty if the output has no stable value, and so can't be shown to be unchanged.
+
+    A structure's `text` counts too, as a reader sees what its value leaves out: the order of a
+    mapping, or a model's computed fields.
+    """
     try:
-        return call_key("", "", (output,))
+        return call_key("", "", (output,) if isinstance(output, str | bytes) else (output, text))
     except TypeError:
         return ""

@@ -12,7 +12,7 @@ Tokenizer = Callable[[str], int | Sized]
 
 def count_tokens(result: Any, tokenizer: Tokenizer | None = None) -> int:
     """By `tokenizer`, or else ASCII bytes / 4 plus one for each other character."""
-    text = result if isinstance(result, str) else _as_text(result)
+    text = as_text(result)
     if tokenizer is not None:
         try:
             counted = tokenizer(text)
@@ -23,18 +23,22 @@ def count_tokens(result: Any, tokenizer: Tokenizer | None = None) -> int:
     return (plain + 3) // 4 + len(text) - plain
 
 
-def _as_text(result: Any) -> str:
+def as_text(result: Any, compact: bool = False) -> str:
+    """About what a model is shown: text as it is, and anything else as JSON."""
+    if isinstance(result, str):
+        return result
     if isinstance(result, bytes | bytearray | memoryview):
         return str(result, "utf-8", "replace")
+    separators = (",", ":") if compact else None
     try:
-        return json.dumps(result, ensure_ascii=False, default=_as_json)
+        return json.dumps(result, ensure_ascii=False, separators=separators, default=_as_json)
     except (TypeError, ValueError, RecursionError):
         return repr(result)
 
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
-        return _as_text(value)
+        return as_text(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, set | frozenset):

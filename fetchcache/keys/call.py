@@ -7,13 +7,32 @@ from enum import Enum
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, get_args
 
 from fetchcache.support.hashing import digest
 
 _SCALARS = frozenset({str, int, float, bool, complex, type(None)})
 _SMALL = frozenset({int, bool, type(None)})
 _NAMED_BY_TEXT = frozenset({"Decimal", "Fraction", "UUID", "URL", "AnyUrl", "IPv4Address"})
+# What frameworks hand a tool beside its arguments. It is new on each call, and no part of what is
+# asked. Classes go by name and package, so that none has to be imported.
+_CONTEXTS = {
+    "Context": ("mcp.", "fastmcp.", "workflows.", "llama_index."),
+    "RunContext": ("pydantic_ai.",),
+    "RunContextWrapper": ("agents.",),
+    "ReadonlyContext": ("google.adk.",),
+    "ToolRuntime": ("langgraph.", "langchain."),
+    "Runtime": ("langgraph.",),
+    "BaseCallbackManager": ("langchain_core.",),
+    "BaseRunManager": ("langchain_core.",),
+}
+# LangChain's others are plain dicts and strings, so only their annotations tell.
+_CONTEXT_ANNOTATIONS = {
+    "RunnableConfig": ("langchain_core.",),
+    "InjectedToolCallId": ("langchain_core.",),
+    "InjectedState": ("langgraph.",),
+    "InjectedStore": ("langgraph.",),
+}
 
 
 def call_key(tool: str, names: str, values: tuple[Any, ...]) -> str:
@@ -29,6 +48,18 @@ def _hashed(tool: str, names: str, *forms: Any) -> str:
 
 
 _remembered = lru_cache(maxsize=4096, typed=True)(_hashed)
+
+
+def marks_context(annotation: Any) -> bool:
+    """Whether a parameter so annotated is a framework's context, though its value won't say so."""
+    if getattr(annotation, "field", None):
+        return False  # InjectedState("name") is one value, which the call may well be about
+    kind = annotation if isinstance(annotation, type) else type(annotation)
+    return _is_listed(kind, _CONTEXT_ANNOTATIONS) or any(map(marks_context, get_args(annotation)))
+
+
+def _is_listed(kind: type, classes: Mapping[str, tuple[str, ...]]) -> bool:
+    return any(base.__module__.startswith(classes.get(base.__name__, ())) for base in kind.__mro__)
 
 
 def value_form(value: Any) -> Any:
@@ -59,10 +90,7 @@ def _form(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, PurePath):
         return _path_form(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return "record", kind.__qualname__, _form(fields)
-    return _library_form(value)
+    return _object_form(value)
 
 
 def _path_form(path: PurePath) -> Any:
@@ -77,12 +105,15 @@ def _path_form(path: PurePath) -> Any:
     return "path", str(path.absolute()), stamp
 
 
-def _library_form(value: Any) -> Any:
+def _object_form(value: Any) -> Any:
     kind = type(value)
+    if _is_listed(kind, _CONTEXTS):
+        return None
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return "record", kind.__qualname__, _form(fields)
     for base in kind.__mro__:
         package = base.__module__.partition(".")[0]
-        if base.__name__ == "Context" and package in ("mcp", "fastmcp"):
-            return None  # new on each request, and no part of what is asked
         if base.__name__ == "BaseModel" and package == "pydantic":
             return "record", kind.__qualname__, _form(dict(value))
         if base.__name__ in _NAMED_BY_TEXT:

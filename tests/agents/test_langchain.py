@@ -12,8 +12,8 @@ from langchain.agents.middleware import (
 from langchain.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
+from fetchcache import dedupe_history
 from fetchcache.agents import langchain_middleware
-from fetchcache.dedup.history import dedupe_history
 from tests.agents.files import TEXT, marker, read
 from tests.agents.langchain_model import results, scripted
 

@@ -1,3 +1,5 @@
+"""The rules that hold with and without `verify`, shown without it. See also test_verify.py."""
+
 import asyncio
 import inspect
 import json
@@ -5,7 +7,7 @@ import os
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import pytest
 
@@ -24,7 +26,7 @@ async def session(request, loop_errors):
 
 
 def tool(name="read", result=lambda: OUTPUT, **options):
-    @deduped(name, **options)
+    @deduped(name, **{"verify": False} | options)
     async def read(x=None, y=None):
         read.runs += 1
         await read.gate.wait()
@@ -105,8 +107,10 @@ async def test_instances_never_share_a_key(slots):
 
 
 async def test_an_argument_with_no_stable_value_asks_for_a_key():
-    with pytest.raises(TypeError, match="key="):
-        await tool()(object())
+    with pytest.raises(TypeError, match=r"argument 'y', a object has no stable value.* key="):
+        await tool()("a", [object()])
+    with pytest.raises(TypeError, match="what key= returned"):
+        await tool(key=lambda x, y: x)(object())
     read = tool(key=lambda client, url: url)
     calls = [read(object(), url) for url in ("u", "u", None, None)]
     assert await stubs(*calls) == [False, True, False, False]
@@ -220,14 +224,6 @@ async def test_an_edited_path_gives_the_full_output(tmp_path):
         assert await stubs(read([path]), read([path])) == [False, True]
 
 
-async def test_verify_always_runs_and_stubs_only_the_same_output():
-    outputs = [["a"], ["a"], ["b"], ["a"], object(), object(), "c", "c", "c"]
-    read = tool(result=lambda: outputs.pop(0), verify=True)
-    assert await stubs(*(read() for _ in range(6))) == [False, True] + [False] * 4
-    together = await asyncio.gather(read(), read(), read())
-    assert ([result == "c" for result in together], read.runs) == ([True, False, False], 9)
-
-
 async def test_stub_maps_to_the_tools_own_type():
     read = tool(result=lambda: Point(1), stub=lambda stub: Point(stub.call + 1))
     assert await asyncio.gather(read(), read()) == [Point(1), Point(2)]
@@ -240,21 +236,21 @@ async def test_a_force_parameter_of_its_own():
 
     with pytest.raises(TypeError, match="force_param"):
         deduped("delete")(delete)
-    delete = deduped("delete", force_param="again")(delete)
+    delete = deduped("delete", force_param="again", verify=False)(delete)
     assert list(inspect.signature(delete).parameters) == ["path", "force", "again", "more"]
-    assert delete.__annotations__ == {
-        "path": Annotated[Path, 1], "force": "Unknown", "again": bool, "return": str,
-    }  # fmt: skip
+    annotations = dict(delete.__annotations__)
+    assert get_args(annotations.pop("again"))[0] is bool
+    assert annotations == {"path": Annotated[Path, 1], "force": "Unknown", "return": str}
     await delete("a", force=True)
     assert "pass again=true" in await delete("a", force=True)
     assert await delete("a", True, again=True) == "forced: True"
 
 
-async def test_over_cached_artifact_force_needs_no_second_fetch():
-    fetch = counting()
+async def test_over_cached_artifact_neither_a_repeat_nor_force_fetches_again():
+    fetch = counting(lambda name: OUTPUT)
     read = deduped("read")(fetch)
     assert await stubs(read("a"), read("a"), read("a", force=True)) == [False, True, False]
-    assert (fetch.calls, (await fetch.entry("a")).value) == (["a"], "a")
+    assert (fetch.calls, (await fetch.entry("a")).value) == (["a"], OUTPUT)
 
 
 async def test_under_cached_artifact_no_stub_is_stored(session):
@@ -271,10 +267,13 @@ async def test_under_cached_artifact_no_stub_is_stored(session):
         await session.put("k", stub)
 
 
-async def test_output_that_only_another_tool_saw_is_not_recorded():
+@pytest.mark.parametrize(
+    "options", [{}, {"verify": False}, {"window": 0}, {"key": lambda name: None}]
+)
+async def test_output_that_only_another_tool_saw_is_not_recorded(options):
     read = tool()
 
-    @deduped("length")
+    @deduped("length", **options)
     async def length(name):
         return len(await read(name))
 
@@ -311,10 +310,8 @@ async def test_tokens(session):
 async def test_memory_stays_bounded(session):
     for number in range(2 * GENERATION + 10):
         Guard.begin("t", number).commit_full(1)
-    assert (
-        len(session.conversations.current()._recent) + len(session.conversations.current()._older)
-        <= 2 * GENERATION
-    )
+    history = session.conversations.current()
+    assert len(history._recent) + len(history._older) <= 2 * GENERATION
     assert Guard.begin("t", 0).hit is None
     assert Guard.begin("t", GENERATION + 20).hit.call == GENERATION + 21
 

@@ -19,7 +19,7 @@ for n in range(300):
 """
 
 
-@deduped("read")
+@deduped("read", verify=False)
 async def read(name):
     return f"secret output for {name}"
 

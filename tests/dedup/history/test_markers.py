@@ -2,7 +2,7 @@
 
 import pytest
 
-from fetchcache.dedup.history import dedupe_history, restore_history
+from fetchcache import dedupe_history, restore_history
 from tests.dedup.history.formats import code, history, listing, outputs
 
 FILE = code(1, 60)

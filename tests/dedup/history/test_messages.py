@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fetchcache.dedup.history import dedupe_history, restore_history
+from fetchcache import dedupe_history, restore_history
 from tests.dedup.history.formats import FORMATS, anthropic, code, history, outputs, responses
 
 TEXT = "\n".join(code(1, 30))

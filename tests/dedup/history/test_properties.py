@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fetchcache.dedup.history import dedupe_history, restore_history
+from fetchcache import dedupe_history, restore_history
 from tests.dedup.history.formats import FORMATS, code, history, listing, outputs
 
 AWKWARD = [

@@ -1,0 +1,62 @@
+"""The signature that a deduped tool shows to frameworks, which make its schema from that."""
+
+from collections.abc import Callable
+from importlib import import_module
+from inspect import Parameter, Signature
+from typing import Annotated, Any, Union, get_args, get_origin
+
+
+class _Description(str):
+    """Some frameworks take a string in `Annotated` as the description. The rest ask pydantic."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+        return {**handler(schema), "description": str(self)}
+
+
+class _OrStub:
+    """Tells pydantic that the annotated type may be a string as well."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return handler.generate_schema(source | str)
+
+
+_FORCE = Annotated[
+    bool, _Description("Return the full output even if an earlier call has already returned it.")
+]
+
+
+def with_force(signature: Signature, name: str) -> Signature:
+    keyword = Parameter(name, Parameter.KEYWORD_ONLY, default=False, annotation=_FORCE)
+    parameters = sorted([*signature.parameters.values(), keyword], key=lambda it: it.kind)
+    return signature.replace(parameters=parameters)
+
+
+def admitting_stub(signature: Signature) -> Signature:
+    """`signature` with a return type that a `Stub` passes, since MCP validates what is returned."""
+    declared = signature.return_annotation
+    if declared in (Signature.empty, Any, object, str):
+        return signature
+    if declared in (dict, list, tuple, set, frozenset):
+        # MCP takes a bare collection for loose content, such as images. A union would end that.
+        return signature.replace(return_annotation=Annotated[declared, _OrStub()])
+    return signature.replace(return_annotation=Union[declared, str])  # noqa: UP007, as it may be text
+
+
+def as_mcp_result(tool: str, declared: Any) -> Callable[[str], Any] | None:
+    """A `stub=` for a tool that returns MCP's or fastmcp's own result, which no union may hold."""
+    kind = _mcp_result_in(declared)
+    if kind is None:
+        return None
+    if get_origin(declared) is Annotated:
+        raise TypeError(
+            f"{tool} promises structured content, and a stub has none: give @deduped a stub= that"
+            " returns a result of that shape"
+        )
+    text_content = import_module("mcp.types").TextContent
+    return lambda stub: kind(content=[text_content(type="text", text=stub)])
+
+
+def _mcp_result_in(declared: Any) -> Any:
+    if isinstance(declared, type) and declared.__name__ in ("CallToolResult", "ToolResult"):
+        return declared if declared.__module__.startswith(("mcp.", "mcp_", "fastmcp.")) else None
+    return next(filter(None, map(_mcp_result_in, get_args(declared))), None)
