@@ -6,15 +6,17 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Literal
+from typing import IO, Literal, NoReturn
 
 import click
 
 from fetchcache.core.events import Meter
 from fetchcache.dedup.journal import Journal
+from fetchcache.dedup.readers import reader_of_stdout
 from fetchcache.dedup.rules import Tool, output_hash
 from fetchcache.dedup.tokens import count_tokens
 from fetchcache.keys.call import call_key
+from fetchcache.support import clock
 
 _MAX_HELD = 16 * 1024 * 1024  # longer output streams through, and is never stubbed
 _TOOL = Tool("run", hint="pass --force to repeat")
@@ -33,14 +35,25 @@ _TOOL = Tool("run", hint="pass --force to repeat")
     show_envvar=True,
     help="Calls with the same id know of each other. Use one id for each conversation.",
 )
+# A flag and no variable: a command inside COMMAND would inherit that, and its reader is another.
+@click.option(
+    "--reader",
+    metavar="NAME",
+    help="Who reads stdout, for a harness that captures each command in a new pipe.",
+)
 def command(
-    words: tuple[str, ...], force: bool, style: Literal["text", "json"], session: str | None
+    words: tuple[str, ...],
+    force: bool,
+    style: Literal["text", "json"],
+    session: str | None,
+    reader: str | None,
 ) -> None:
     """Run a command, and print one line in place of repeated output.
 
     COMMAND always runs, with no shell. Its stdout is replaced by a stub if the same command in
-    the same folder gave the same stdout within FETCHCACHE_DEDUP_WINDOW seconds (180 by default).
-    Stderr and the exit code pass through, and a failed command is never stubbed.
+    the same folder gave the same stdout to the same reader within FETCHCACHE_DEDUP_WINDOW seconds
+    (180 by default). The reader is the terminal or the pipe, or --reader NAME; a file never gets
+    a stub. Stderr and the exit code pass through, and a failed command is never stubbed.
     FETCHCACHE_FOOTER=off hides the line on stderr that counts tokens.
 
     \b
@@ -49,12 +62,15 @@ def command(
       fetchcache run -- git diff    # the diff
       fetchcache run -- git diff    # one line, if it hasn't changed
     """
+    if reader is not None and not reader.strip():
+        raise click.BadParameter("the name can't be empty", param_hint="--reader")
     if not session:
-        with _started(words, None) as process:
-            status = _wait(process)
-        _footer("no session, so no dedup: set FETCHCACHE_SESSION_ID or pass --session ID")
-        raise SystemExit(status)
-    key = call_key("run", "folder,command", (os.getcwd(), *words))
+        _pass_through(
+            words, "no session, so no dedup: set FETCHCACHE_SESSION_ID or pass --session ID"
+        )
+    if (reader := reader_of_stdout(reader)) is None:
+        _pass_through(words, "no dedup: stdout is a file, or its reader is unknown (see --reader)")
+    key = call_key("run", "reader,folder,command", (reader, os.getcwd(), *words))
     with _started(words, subprocess.PIPE) as process:
         assert process.stdout is not None
         output = _hold(process.stdout)
@@ -66,16 +82,26 @@ def command(
     raise SystemExit(status)
 
 
+def _pass_through(words: tuple[str, ...], why: str) -> NoReturn:
+    with _started(words, None) as process:
+        status = _wait(process)
+    _footer(why)
+    raise SystemExit(status)
+
+
 def _answer(
     journal: Journal, key: str, output: bytes, force: bool, style: Literal["text", "json"]
 ) -> None:
     window, digest = _TOOL.window_in(journal), output_hash(output)
-    # Empty output is never stubbed: a line would cost more than it does.
-    original = window and output and not force and _TOOL.original(journal, key, digest)
-    if original and (stub := _TOOL.record_stub(journal, key, original)):
-        _write(f"{stub.render(style)}\n".encode())
-        _footer(f"same as call #{stub.call}, ~{journal.meter.tokens_saved:,} tokens saved")
-        return
+    if window and not force and (original := _TOOL.original(journal, key, digest)):
+        line = f"{_TOOL.stub_for(original, clock.wall())[0].render(style)}\n"
+        shorter = _TOOL.is_no_longer(line, output, original.tokens)
+        if shorter and _TOOL.record_stub(journal, key, original):
+            _write(line.encode())
+            _footer(
+                f"same as call #{original.number}, ~{journal.meter.tokens_saved:,} tokens saved"
+            )
+            return
     _write(output)  # first: if the pipe has closed, nobody got it, and nothing is recorded
     tokens = count_tokens(output)
     call = window and _TOOL.record_full(journal, key, tokens, digest)

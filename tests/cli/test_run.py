@@ -1,11 +1,35 @@
+import os
+import pty
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.cli.running import cli, finish, start
+
+SESSION = ("--session", "s")
+LONG = "print('word ' * 50)"
+OUTPUT = b"word " * 50 + b"\n"
+
+
+def python(code):
+    return sys.executable, "-c", code
+
+
+def run_into(stdout, *flags):
+    """Runs LONG with this stdout, and returns the footer."""
+    command = (sys.executable, "-m", "fetchcache", "run", *SESSION, *flags, "--", *python(LONG))
+    return subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, check=True).stderr
+
+
+def stubs_in(output):
+    return [line.startswith(b"# run: already") for line in output.splitlines()]
 
 
 async def run(code, *flags, **options):
-    return await cli("run", "--session", "s", *flags, "--", sys.executable, "-c", code, **options)
+    return await cli("run", *SESSION, "--reader", "harness", *flags, "--", *python(code), **options)
 
 
 async def test_run_stubs_a_repeat_but_always_runs(tmp_path, monkeypatch):
@@ -22,17 +46,19 @@ async def test_run_stubs_a_repeat_but_always_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("FETCHCACHE_FOOTER", "off")
     quiet = await run(code, "--format", "json")
     assert (quiet.column("dup_of_call"), quiet.err) == ([3], "ran\n")
-    Path("data").write_bytes(b"changed")
-    assert (await run(code)).out == b"changed"
+    Path("data").write_bytes(b"changed" * 20)
+    assert (await run(code)).out == b"changed" * 20
     Path("elsewhere").mkdir()
-    Path("elsewhere/data").write_bytes(b"changed")
-    assert (await run(code, cwd="elsewhere")).out == b"changed"
+    Path("elsewhere/data").write_bytes(b"changed" * 20)
+    assert (await run(code, cwd="elsewhere")).out == b"changed" * 20
 
 
 async def test_run_never_stubs_or_records_a_failure():
-    code = "import sys; print('same'); sys.exit(int(input()))"
+    code = "import sys; print('same' * 50); sys.exit(int(input()))"
     results = [await run(code, input=status) for status in (b"3", b"0", b"3")]
-    assert [(done.code, done.out) for done in results] == [(n, b"same\n") for n in (3, 0, 3)]
+    assert [(done.code, done.out) for done in results] == [
+        (n, b"same" * 50 + b"\n") for n in (3, 0, 3)
+    ]
     assert (await run("import os; os.kill(os.getpid(), 9)")).code == 137
     assert (await cli("run", "--session", "s", "--", "no-such-command")).code == 127
 
@@ -55,3 +81,71 @@ async def test_run_without_a_session_uses_no_shell_and_loads_no_aiohttp():
     assert "FETCHCACHE_SESSION_ID" in done.err
     assert "aiohttp" not in done.err
     assert "asyncio" not in done.err
+
+
+async def test_run_with_a_stub_loads_no_asyncio(monkeypatch):
+    await run(LONG)
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    done = await run(LONG)
+    assert stubs_in(done.out) == [True]
+    assert "fetchcache.dedup.journal" in done.err
+    assert "asyncio" not in done.err
+
+
+async def test_run_never_prints_a_stub_longer_than_the_output():
+    code = "print('x' * 75)"
+    await run(code)
+    assert (await run(code, "--format", "json")).out == b"x" * 75 + b"\n"
+    assert stubs_in((await run(code)).out) == [True]
+    assert [(await run("print('ok')")).out for _ in range(2)] == [b"ok\n"] * 2
+
+
+@pytest.mark.parametrize("flags", [(), ("--reader", "harness")])
+def test_run_never_stubs_into_a_file(tmp_path, flags):
+    with (tmp_path / "log").open("wb") as log:
+        footers = [run_into(log, *flags) for _ in range(2)]
+    assert (tmp_path / "log").read_bytes() == OUTPUT * 2
+    assert b"stdout is a file" in footers[1]
+
+
+async def test_run_does_not_count_discarded_output_as_seen():
+    run_into(subprocess.DEVNULL, "--reader", "harness")
+    assert (await run(LONG)).out == OUTPUT
+
+
+def socket_pair():
+    return [end.detach() for end in socket.socketpair()]
+
+
+@pytest.mark.parametrize("open_ends", [os.pipe, socket_pair, pty.openpty])
+def test_run_stubs_only_for_the_pipe_or_terminal_that_got_the_output(open_ends):
+    for runs in (2, 1):  # a new terminal gets the number of the one just closed
+        reading, writing = open_ends()
+        seen = []
+        for _ in range(runs):
+            run_into(writing)
+            seen += stubs_in(os.read(reading, 4096))
+        os.close(reading), os.close(writing)
+        assert seen == [False, True][:runs]
+
+
+def test_run_does_not_take_a_named_pipe_for_one_reader(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    for _ in range(2):
+        both_ends = os.open(tmp_path / "fifo", os.O_RDWR)
+        run_into(both_ends)
+        assert os.read(both_ends, 4096) == OUTPUT
+        os.close(both_ends)
+
+
+async def test_run_keeps_named_readers_apart():
+    outputs = [(await run(LONG, "--reader", name)).out for name in "abab"]
+    assert stubs_in(b"".join(outputs)) == [False, False, True, True]
+    assert (await run(LONG, "--reader", "")).code == 2
+
+
+async def test_run_inside_a_named_readers_command_has_no_name(monkeypatch):
+    monkeypatch.setenv("FETCHCACHE_SESSION_ID", "s")
+    inner = '"$0" -m fetchcache run -- seq 100 | wc -l'
+    script = ("sh", "-c", f"{inner}; {inner}", sys.executable)
+    assert (await cli("run", "--reader", "harness", "--", *script)).out.split() == [b"100"] * 2
