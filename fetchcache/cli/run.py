@@ -93,7 +93,7 @@ def _answer(
     journal: Journal, key: str, output: bytes, force: bool, style: Literal["text", "json"]
 ) -> None:
     window, digest = _TOOL.window_in(journal), output_hash(output)
-    if window and not force and (original := _TOOL.original(journal, key, digest)):
+    if window and not force and (original := _TOOL.original(journal, key, window, digest)):
         line = f"{_TOOL.stub_for(original, clock.wall())[0].render(style)}\n"
         shorter = _TOOL.is_no_longer(line, output, original.tokens)
         if shorter and _TOOL.record_stub(journal, key, original):

@@ -16,7 +16,17 @@ GENERATION = 16_384
 class Call:
     """The original of a call. Times are Unix time; `output` is a hash, or empty."""
 
-    __slots__ = ("first", "last", "number", "output", "shown", "stubs", "tokens")
+    __slots__ = (
+        "first",
+        "last",
+        "number",
+        "output",
+        "shown",
+        "shown_age",
+        "shown_by",
+        "stubs",
+        "tokens",
+    )
 
     def __init__(
         self, number: int, tokens: int, output: str, first: float, last: float, stubs: int
@@ -27,7 +37,9 @@ class Call:
         self.first = first  # when the output was handed out
         self.last = last  # when it was last asked for
         self.stubs = stubs  # in a row since then
-        self.shown: Any = None  # its latest stub
+        self.shown: Any = None  # its latest stub, and the tokens that it saves
+        self.shown_by: object = None
+        self.shown_age = 0
 
 
 def window_from_environment() -> float:
@@ -56,11 +68,13 @@ class CallHistory:
     def add(self, key: str, call: Call) -> int | None:
         """Record a full output (`call.number` 0) or a stub. Returns its number, None on failure."""
         self._count += 1
-        self._remember(key, call, self._count)
+        if self._recent.get(key) is not call:  # a stub's original is usually there already
+            self._remember(key, call, self._count)
         return self._count
 
     def forget(self) -> None:
-        self._recent, self._older = {}, {}
+        with self.lock:
+            self._recent, self._older = {}, {}
 
     def _remember(self, key: str, call: Call, number: int) -> None:
         call.number = call.number or number

@@ -22,7 +22,7 @@ class Guard:
         repeats = None
         if self._history and not force:
             with self._history.lock:
-                repeats = tool.original(self._history, key)
+                repeats = tool.original(self._history, key, tool.window_in(self._history))
         self._original = repeats
         self.hit = tool.stub_for(repeats, clock.wall())[0] if repeats else None
 

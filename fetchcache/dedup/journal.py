@@ -87,12 +87,13 @@ class Journal(CallHistory):
         return number
 
     def forget(self) -> None:
-        if self.add(_FORGET, Call(0, 0, "", 0, clock.wall(), 0)) is None:
-            with suppress(OSError):  # a full disk still lets a file go
-                self.path.unlink()
-            with suppress(OSError):  # and if it stays, what it holds must not come back
-                self._offset, self._anchor = self.path.stat().st_size, b""
-        super().forget()
+        with self.lock:
+            if self.add(_FORGET, Call(0, 0, "", 0, clock.wall(), 0)) is None:
+                with suppress(OSError):  # a full disk still lets a file go
+                    self.path.unlink()
+                with suppress(OSError):  # and if it stays, what it holds must not come back
+                    self._offset, self._anchor = self.path.stat().st_size, b""
+            super().forget()
 
     def _open(self) -> int:
         try:

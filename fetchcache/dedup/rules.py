@@ -33,7 +33,9 @@ class Tool:
     def window_in(self, history: CallHistory) -> float:
         return history.window if self.window is None else self.window
 
-    def original(self, history: CallHistory, key: str, output: str | None = None) -> Call | None:
+    def original(
+        self, history: CallHistory, key: str, window: float, output: str | None = None
+    ) -> Call | None:
         """The call that this one repeats. With `output`, only if that hash is the same too."""
         call = history.find(key)
         if call is None or call.stubs >= self.max_stubs:
@@ -41,17 +43,17 @@ class Tool:
         if output is not None and not (output and output == call.output):
             return None
         # Below 0, the clock has jumped back and the age is unknown.
-        return call if 0 <= clock.wall() - call.last < self.window_in(history) else None
+        return call if 0 <= clock.wall() - call.last < window else None
 
     def stub_for(self, call: Call, now: float) -> tuple[Stub, int]:
         """The stub and the tokens that it saves. Repeats within one second share them."""
         age = int(now - call.first) if now > call.first else 0
-        shown: tuple[Tool, Stub, int] | None = call.shown
-        if shown is None or shown[0] is not self or shown[1].age != age:
+        if call.shown_by is not self or call.shown_age != age:
             stub = Stub(self.name, call.number, age, call.tokens, self.hint)
-            saved = max(0, call.tokens - count_tokens(stub, self.tokenizer))
-            shown = call.shown = self, stub, saved
-        return shown[1:]
+            call.shown = stub, max(0, call.tokens - count_tokens(stub, self.tokenizer))
+            call.shown_by, call.shown_age = self, age
+        shown: tuple[Stub, int] = call.shown
+        return shown
 
     def is_no_longer(self, stub: Any, output: Any, tokens: int) -> bool:
         """Whether `stub` is within both the length and the `tokens` of `output`."""

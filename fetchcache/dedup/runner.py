@@ -54,8 +54,9 @@ class Runner:
         if (where := recording()) is None:
             return self._function(*args, **kwargs)
         session, history = where
-        key = self._tool.window_in(history) and self._keys.of(args, kwargs)
-        if key and not (force or self._verify) and (stub := self._repeat(history, key)):
+        window = self._tool.window_in(history)
+        key = window and self._keys.of(args, kwargs)
+        if key and not (force or self._verify) and (stub := self._repeat(history, key, window)):
             return self._shown(stub)
         with ToolRun(session.conversations):
             output = self._function(*args, **kwargs)
@@ -66,18 +67,19 @@ class Runner:
         if (where := recording()) is None:
             return await self._function(*args, **kwargs)
         session, history = where
-        key = self._tool.window_in(history) and self._keys.of(args, kwargs)
+        window = self._tool.window_in(history)
+        key = window and self._keys.of(args, kwargs)
         if key and not (force or self._verify):
-            if stub := self._repeat(history, key):
-                return self._shown(stub)
+            if stub := self._repeat(history, key, window):
+                return stub if self._present is None else self._present(stub)
             return await self._run_once(session, history, key, args, kwargs)
         with ToolRun(session.conversations):
             output = await self._function(*args, **kwargs)
         return self._answer(history, key, output, force) if key else output
 
-    def _repeat(self, history: CallHistory, key: str) -> Stub | None:
+    def _repeat(self, history: CallHistory, key: str, window: float) -> Stub | None:
         with history.lock:
-            original = self._tool.original(history, key)
+            original = self._tool.original(history, key, window)
             return None if original is None else self._tool.record_stub(history, key, original)
 
     def _shown(self, stub: Stub) -> Any:
@@ -97,8 +99,8 @@ class Runner:
                 f"its {kind} can't be compared with an earlier one. Return text or plain data"
             )
         with history.lock:
-            original = None if force or not digest else self._tool.original(history, key, digest)
-            if original is not None:
+            original = self._tool.original(history, key, self._tool.window_in(history), digest)
+            if original is not None and not force:
                 answer = self._shown(self._tool.stub_for(original, clock.wall())[0])
                 shorter = self._tool.is_no_longer(answer, output, original.tokens)
                 if shorter and self._tool.record_stub(history, key, original):
