@@ -1,22 +1,23 @@
 """Runs `fetchcache get`'s inputs through a window of bounded size, and prints them in order."""
 
 import asyncio
-import json
-import sys
-from contextlib import suppress
+import inspect
+from collections.abc import AsyncIterator
 from typing import IO
 
 import aiohttp
 import click
-from tqdm import tqdm
 
-from fetchcache.cli.fetcher import Fetcher, Line, Options
+from fetchcache.cli.fetcher import Fetcher, Options
 from fetchcache.cli.listing import read_listing
+from fetchcache.cli.output import Output, Printer, Repeats
 from fetchcache.session import Session
 
 _WINDOW = 16  # inputs started for each one running, so that a slow one doesn't idle the rest
+_LONGEST_HEADER = 256 * 1024  # what a browser takes
+_MOST_HEADERS = 1024
 
-_Window = asyncio.Queue[asyncio.Task[Line] | None]
+_Window = asyncio.Queue[asyncio.Task[Output] | Output | None]
 
 
 async def run_batch(
@@ -26,23 +27,18 @@ async def run_batch(
     if options.folder:
         options.folder.mkdir(parents=True, exist_ok=True)
     async with session, _client(options) as client:
-        fetcher = Fetcher(client, options)
+        repeats = Repeats()
+        fetcher = Fetcher(client, options, repeats)
         window: _Window = asyncio.Queue(options.concurrency * _WINDOW)
+        printer = Printer(None if listing else len(inputs), "\n" if options.plain else "")
         try:
             async with asyncio.TaskGroup() as tasks:
-
-                async def start(text: str) -> None:
-                    await window.put(tasks.create_task(fetcher.line_for(text.strip())))
-
-                printing = tasks.create_task(
-                    _print(window, session, None if listing else len(inputs))
-                )
-                for text in inputs:
-                    await start(text)
+                printing = tasks.create_task(_print(window, printer))
                 try:
-                    if listing is not None:
-                        async for text in read_listing(listing):
-                            await start(text)
+                    async for texts in _batches(inputs, listing):
+                        for text in texts:
+                            output = repeats.get(text)
+                            await window.put(output or tasks.create_task(fetcher.output_for(text)))
                 except click.ClickException:  # what came before the bad line still counts
                     await window.put(None)
                     await printing
@@ -50,35 +46,41 @@ async def run_batch(
                 await window.put(None)
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
-    return printing.result()
+        finally:
+            printer.close(repeats.added_to(session.stats))
+    return printer.failed
+
+
+async def _batches(inputs: tuple[str, ...], listing: IO[bytes] | None) -> AsyncIterator[list[str]]:
+    yield [text.strip() for text in inputs]
+    if listing is not None:
+        async for texts in read_listing(listing):
+            yield texts
 
 
 def _client(options: Options) -> aiohttp.ClientSession:
+    limits = {"max_line_size": _LONGEST_HEADER, "max_field_size": _LONGEST_HEADER}
+    if "max_headers" in inspect.signature(aiohttp.ClientSession).parameters:  # since 3.13
+        limits["max_headers"] = _MOST_HEADERS
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, limit_per_host=options.per_host),
-        timeout=aiohttp.ClientTimeout(total=options.timeout),
-        # A jar would carry one input's cookies to the next, and keep responses out of the store.
-        cookie_jar=aiohttp.DummyCookieJar(),
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(),  # see `Allowance`
+        cookie_jar=aiohttp.DummyCookieJar(),  # see `Navigation`
         headers={"User-Agent": "fetchcache"},
+        proxy=options.proxy,
+        requote_redirect_url=False,
+        **limits,  # type: ignore[arg-type]
     )
 
 
-async def _print(window: _Window, session: Session, total: int | None) -> int:
-    done = failed = 0
-    progress = tqdm(total=total, unit=" inputs", disable=None, leave=False, nrows=24)
-    on_one_screen = not progress.disable and sys.stdout.isatty()
-    try:
-        while (task := await window.get()) is not None:
-            line = await task
-            if on_one_screen:
-                progress.write(json.dumps(line))
-            else:
-                print(json.dumps(line), flush=True)
-            done += 1
-            failed += "error" in line
-            progress.update()
-    finally:
-        progress.close()
-        with suppress(OSError):
-            click.echo(f"{done:,} inputs, {failed:,} failed; {session.stats}", err=True)
-    return failed
+async def _print(window: _Window, printer: Printer) -> None:
+    """Flushes before each wait, so that a reader has every line as soon as it is due."""
+    while (output := await window.get()) is not None:
+        if isinstance(output, asyncio.Task):
+            if not output.done():
+                printer.flush()
+            output = await output
+        printer.add(output)
+        if window.empty():
+            printer.flush()
+    printer.flush()

@@ -1,26 +1,35 @@
 """What `fetchcache get` does with one input."""
 
+from __future__ import annotations
+
 import asyncio
 import mimetypes
 import os
 import re
-from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 import aiohttp
 from yarl import URL
 
-from fetchcache.http.aiohttp.fetching import fetch
-from fetchcache.http.variants import HARMLESS_HEADERS
+from fetchcache.cli.allowance import Allowance
+from fetchcache.cli.browsing import Navigation
+from fetchcache.cli.output import Line, Output, Repeats, as_json, as_plain
+from fetchcache.http.aiohttp.fetching import Page, fetch
+from fetchcache.http.aiohttp.guard import AddressGuard, PrivateAddressError
 from fetchcache.keys.addresses import address_of
 from fetchcache.keys.url import redact
 from fetchcache.support.hashing import digest
 
-Line = dict[str, Any]
+if TYPE_CHECKING:
+    from fetchcache.documents import Document
+
+_MOST_HOPS = 21  # a browser follows 20 redirects
+_WITH_A_STORE = 2.0  # seconds that a line is repeated for, since another worker may drop its page
 
 
 @dataclass(frozen=True)
@@ -28,98 +37,131 @@ class Options:
     """The options of `get` that shape the fetching."""
 
     text: bool
+    markdown: bool
+    plain: bool
+    max_tokens: int | None
+    page: int | None
     folder: Path | None
     concurrency: int
     per_host: int
     timeout: float
     headers: list[tuple[str, str]]
+    proxy: URL | None
+    allow_private: bool | None
     resolver: str
 
 
 class Fetcher:
-    """Turns each input into its line of output."""
+    """Turns each input into its output."""
 
-    def __init__(self, client: aiohttp.ClientSession, options: Options) -> None:
+    def __init__(self, client: aiohttp.ClientSession, options: Options, repeats: Repeats) -> None:
         self._client = client
         self._options = options
+        self._repeats = repeats
+        self._render = as_plain if options.plain else as_json
         self._slots = asyncio.Semaphore(options.concurrency)
-        self._hosts: dict[str, asyncio.Semaphore] = {}
-        self._users: Counter[str] = Counter()
-        if options.text:
-            from fetchcache.documents.fetching import read_document
+        self._hosts: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        if options.text:  # only then is the documents extra needed
+            from fetchcache.documents import fetching
 
-            self._read_document = read_document
+            self._documents = fetching
 
-    async def line_for(self, text: str) -> Line:
+    async def output_for(self, text: str) -> Output:
+        options = self._options
         line: Line = {"input": redact(text[:2048])}
+        allowance = Allowance(self._slots, options.timeout, lingers=options.text)
         try:
-            url = address_of(text, self._options.resolver)
-            async with self._turn(url.raw_host or ""):
-                await self._fetch(url, line)
-        except TimeoutError:
-            line["error"] = f"timed out after {self._options.timeout:g} s"
+            url = address_of(text, options.resolver)
+            navigation = Navigation(url, options.headers)
+            async with self._open(url, navigation, allowance) as page:
+                await self._read(page, line)
+            if "error" not in line:
+                self._remember(text, line, [*navigation.redirects, page])
         except Exception as error:
             line["error"] = _describe(error)
-        return line
-
-    @asynccontextmanager
-    async def _turn(self, host: str) -> AsyncIterator[None]:
-        """Queue here and not in the connector, where the wait would count toward the timeout."""
-        if host not in self._hosts:
-            self._hosts[host] = asyncio.Semaphore(self._options.per_host)
-        self._users[host] += 1
-        try:
-            async with self._hosts[host], self._slots:
-                yield
         finally:
-            self._users[host] -= 1
-            if not self._users[host]:
-                del self._users[host], self._hosts[host]
+            allowance.release(for_good=True)
+        return self._render(line)
 
-    async def _fetch(self, url: URL, line: Line) -> None:
-        async def add_headers(
+    def _open(
+        self, url: URL, navigation: Navigation, allowance: Allowance
+    ) -> AbstractAsyncContextManager[Page]:
+        client, guard = self._client, AddressGuard(self._options.allow_private)
+        if not self._options.text:
+            outer, inner = (navigation, guard.outer), (self._per_host, allowance, guard.inner)
+            return fetch(client, url, outer=outer, inner=inner, max_redirects=_MOST_HOPS)
+
+        async def next_hop(
             request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
         ) -> aiohttp.ClientResponse:
-            trusted = _is_same_site(url, request.url)
-            allowed = [
-                (name, value)
-                for name, value in self._options.headers
-                if (trusted or name.lower() in HARMLESS_HEADERS - {"host"})
-            ]
-            request.headers.update(allowed)
+            allowance.release()  # the last response may have been a meta refresh
             return await handler(request)
 
-        async with fetch(self._client, url, outer=[add_headers]) as page:
-            response = page.response
-            line.update(url=redact(str(response.url)), status=response.status)
-            line["cache"] = _outcome(response)
-            if response.status >= 300:
-                line["size"] = await _consume(response.content.iter_any(), None)
-                line["error"] = f"HTTP {response.status} {response.reason or ''}".strip()
-                return
-            pieces: AsyncIterator[bytes] = response.content.iter_any()
-            if self._options.text:
-                document, body = await self._read_document(page, "text")
-                pieces = _once(body)
-                published = document.published_at
-                line.update(
-                    content_type=document.content_type,
-                    title=document.title,
-                    published_at=published and published.isoformat(),
-                    fetched_at=document.fetched_at.isoformat(),
-                    text=document.text,
-                )
-            folder = self._options.folder
-            path = folder and folder / _file_name(str(page.key.name), response.content_type)
-            line["size"] = await _consume(pieces, path)
-            if path:
-                line["file"] = str(path)
+        return self._documents.fetch_page(
+            client,
+            url,
+            guard,
+            (next_hop, navigation),
+            (self._per_host, allowance),
+            max_redirects=_MOST_HOPS,
+        )
+
+    async def _per_host(
+        self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        turns = self._hosts.setdefault(request.host, asyncio.Semaphore(self._options.per_host))
+        with ExitStack() as stack:
+            await turns.acquire()
+            stack.callback(turns.release)
+            response = await handler(request)
+            if response.connection is not None:
+                response.connection.add_callback(stack.pop_all().close)
+            return response
+
+    async def _read(self, page: Page, line: Line) -> None:
+        response, options = page.response, self._options
+        line.update(url=redact(str(response.url)), status=response.status, cache=_outcome(response))
+        if response.status >= 300:
+            line["size"] = await _consume(response.content.iter_any(), None)
+            line["error"] = f"HTTP {response.status} {response.reason or ''}".strip()
+            return
+        pieces: AsyncIterator[bytes] = response.content.iter_any()
+        if options.text:
+            document, body = await self._documents.read_document(
+                page, "markdown" if options.markdown else "text"
+            )
+            pieces = _once(body)
+            _add_document(line, document, options)
+        folder = options.folder
+        path = folder and folder / _file_name(str(page.key.name), response.content_type)
+        line["size"] = await _consume(pieces, path)
+        if path:
+            line["file"] = str(path)
+
+    def _remember(self, text: str, line: Line, hops: list[Page]) -> None:
+        seconds = min(hop.fresh_for for hop in hops)
+        if hops[-1].cache.tier is not None:
+            seconds = min(seconds, _WITH_A_STORE)
+        if seconds:
+            self._repeats.add(text, self._render(line | {"cache": "hit"}), seconds, line["size"])
 
 
-def _is_same_site(asked: URL, sent: URL) -> bool:
-    upgraded = (asked.scheme, asked.port, sent.scheme, sent.port) == ("http", 80, "https", 443)
-    same = (asked.scheme, asked.port) == (sent.scheme, sent.port)
-    return asked.raw_host == sent.raw_host and (same or upgraded)
+def _add_document(line: Line, document: Document, options: Options) -> None:
+    published = document.published_at
+    line.update(
+        content_type=document.content_type,
+        title=document.title,
+        published_at=published and published.isoformat(),
+        fetched_at=document.fetched_at.isoformat(),
+    )
+    if options.max_tokens is None:
+        line["text"] = document.text
+        return
+    pages, number = document.pages(options.max_tokens), options.page or 1
+    line.update(page=number, pages=len(pages))
+    if number > len(pages):
+        raise ValueError(f"there is no page {number}: the last is page {len(pages)}")
+    line["text"] = pages[number - 1]
 
 
 def _outcome(response: aiohttp.ClientResponse) -> str:
@@ -133,7 +175,10 @@ def _outcome(response: aiohttp.ClientResponse) -> str:
 def _describe(error: Exception) -> str:
     if isinstance(error, aiohttp.TooManyRedirects):
         return "too many redirects"
-    words = [redact(word) for word in str(error)[:2048].split()]
+    message = str(error)
+    if isinstance(error, PrivateAddressError):
+        message = message.replace("allow_private=True", "--allow-private")
+    words = [redact(word) for word in message[:2048].split()]
     return " ".join(words) or type(error).__name__
 
 

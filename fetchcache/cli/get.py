@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import click
+from yarl import URL
 
 from fetchcache.keys.addresses import DOI_RESOLVER, web_url
 from fetchcache.session import Session
@@ -22,6 +23,15 @@ def _headers(context: Any, option: Any, lines: tuple[str, ...]) -> list[tuple[st
     return [(header[1], header[2]) for header in found if header]
 
 
+def _proxy(context: Any, option: Any, text: str | None) -> URL | None:
+    if not text:
+        return None
+    try:
+        return web_url(text if "://" in text else f"http://{text}", "a proxy")
+    except ValueError:
+        raise click.BadParameter("write it as http://HOST:PORT or https://HOST:PORT") from None
+
+
 @click.command("get")
 @click.argument("inputs", metavar="[URL|DOI]...", nargs=-1)
 @click.option(
@@ -33,6 +43,12 @@ def _headers(context: Any, option: Any, lines: tuple[str, ...]) -> list[tuple[st
     " are skipped.",
 )
 @click.option("--text", is_flag=True, help="Add the extracted document (the documents extra).")
+@click.option("--markdown", is_flag=True, help="As --text, with headings, fenced code and links.")
+@click.option("--plain", is_flag=True, help="Print the text alone, in place of JSON.")
+@click.option(
+    "--max-tokens", type=click.IntRange(1), help="Give one page of the text, of at most this size."
+)
+@click.option("--page", type=click.IntRange(1), help="Which page, counting from 1.")
 @click.option(
     "-o",
     "--output",
@@ -47,7 +63,11 @@ def _headers(context: Any, option: Any, lines: tuple[str, ...]) -> list[tuple[st
     "--per-host", type=click.IntRange(1), default=4, show_default=True, help="At any one host."
 )
 @click.option(
-    "--timeout", type=_SECONDS, default=30, show_default=True, help="Seconds for each input."
+    "--timeout",
+    type=_SECONDS,
+    default=30,
+    show_default=True,
+    help="Seconds on the network for each input.",
 )
 @click.option(
     "-H",
@@ -58,6 +78,20 @@ def _headers(context: Any, option: Any, lines: tuple[str, ...]) -> list[tuple[st
     callback=_headers,
     help="Sent to each input's host. One that may be a credential doesn't follow a redirect to"
     " another.",
+)
+@click.option(
+    "--proxy",
+    metavar="URL",
+    envvar="FETCHCACHE_PROXY",
+    show_envvar=True,
+    callback=_proxy,
+    help="Send every request through this HTTP proxy.",
+)
+@click.option(
+    "--allow-private/--no-private",
+    default=None,
+    help="Follow a redirect from a public address to a private one, or refuse even an input that"
+    " is private.",
 )
 @click.option(
     "--resolver", metavar="URL", default=DOI_RESOLVER, show_default=True, help="For DOIs."
@@ -85,7 +119,7 @@ def command(
     ttl: float | None,
     **options: Any,
 ) -> None:
-    """Fetch URLs and DOIs, each one once.
+    """Fetch URLs, DOIs and arXiv ids, each one once.
 
     Prints one JSON line for each input, in input order: the final URL, status, cache outcome
     and size, or the error. The exit code is 1 if any input failed or had an error status.
@@ -93,6 +127,7 @@ def command(
     \b
     Examples:
       fetchcache get https://example.com/ doi:10.5555/kelp --text
+      fetchcache get arXiv:1706.03762 --markdown --plain --max-tokens 2000 --page 1
       fetchcache get -i urls.txt -o pages/ \\
           --store sqlite:///crawl.db --session crawl-7 --ttl 86400
     """
@@ -100,6 +135,9 @@ def command(
         raise click.UsageError("give URLs or DOIs, or a list of them with -i FILE (- for stdin)")
     if store and not (session and ttl):
         raise click.UsageError("--store needs --session ID and --ttl SECONDS")
+    if options["page"] and not options["max_tokens"]:
+        raise click.UsageError("--page needs --max-tokens")
+    options["text"] = any(options[name] for name in ("text", "markdown", "plain", "max_tokens"))
     try:
         web_url(options["resolver"], "an http(s) URL, as --resolver must be")
         opened = Session(session or None, store=store or None, ttl=ttl)

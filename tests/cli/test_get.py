@@ -92,6 +92,8 @@ async def test_the_per_host_limit_and_headers(origin, aiohttp_raw_server):
         ["get", "x", "--store", "sqlite:///x.db"],
         ["get", "-i", "no-such-file"],
         ["get", "x", "--timeout", "0"],
+        ["get", "x", "--page", "2"],
+        ["get", "x", "--proxy", "socks5://me:hunter2@h"],
         ["store", "stats"],
         ["store", "stats", "hunter2://x"],
     ],
@@ -125,3 +127,113 @@ async def test_progress_shows_on_a_terminal_only(origin):
     assert b"0/1" in os.read(ours, 4096)
     os.close(ours), os.close(theirs)
     assert "0/1" not in (await cli("get", origin())).err
+
+
+async def test_cookies_are_kept_along_one_inputs_redirects(origin, aiohttp_raw_server, sqlite_url):
+    origin.reply("/login", 302, Location="/paper", Set_Cookie="seen=a/b=; Path=/")
+
+    @origin.route("/paper")
+    async def paper(request):
+        return web.Response(text=request.headers.get("Cookie", "none"))
+
+    store = ["--store", sqlite_url, "--session", "s", "--ttl", 100]
+    inputs = [origin("/login"), origin("/paper")]
+    done = await cli("get", *inputs, "--text", "--concurrency", 1, *store)
+    assert done.column("text") == ["seen=a/b=", "none"]
+    assert b"seen=a" not in Path(sqlite_url.removeprefix("sqlite:///")).read_bytes()
+
+
+async def test_urls_are_sent_as_given_on_every_hop(origin):
+    origin.reply("/~a", 302, Location="/%7eb?sig=%2f%3A&q=é z")
+    origin.reply("/~b", Content_Security_Policy="x" * 100_000)
+    listing = f"{origin('/%7Ea?x=%41%2C')}\n{origin('/1')}\t2\n"
+    done = await cli("get", "-i", "-", input=listing.encode())
+    assert [it.raw_path for it in origin.requests] == [
+        "/%7Ea?x=%41%2C",
+        "/%7eb?sig=%2f%3A&q=%C3%A9%20z",
+    ]
+    assert done.column("status") == [200, None]
+    assert "tab" in done.lines[1]["error"]
+
+
+async def test_a_token_inside_another_parameter_is_not_printed(origin):
+    nested = "?next=https%3A%2F%2Fh%2F%3Faccess_token%3Dhunter2"
+    origin.reply("/away", 302, Location=f"/{nested}")
+    origin.reply("/picture", Content_Type="image/png")
+    origin.reply("/nowhere", 302, Location=f"ftp://h/{nested}")
+    inputs = [origin(path) for path in ("/away", f"/{nested}", f"/picture{nested}", "/nowhere")]
+    for flag in ("--text", "--plain"):
+        done = await cli("get", *inputs, flag)
+        assert "4 inputs, 2 failed" in done.err
+        assert "hunter2" not in done.out.decode() + done.err
+
+
+async def test_a_proxy(origin):
+    target = f"127.0.0.1:{servers.free_port()}"
+    proxy = origin().replace("//", "//me:hunter2@")
+    origin.reply(target, 407)
+    done = await cli("get", f"http://{target}/a", f"https://{target}/", "--proxy", proxy)
+    sent = next(it.headers for it in origin.requests if it.method == "GET")
+    assert (sent["Host"], sent["Proxy-Authorization"]) == (target, "Basic bWU6aHVudGVyMg==")
+    assert (done.column("status"), b"hunter2" in done.out) == ([200, None], False)
+
+
+async def test_markdown_pages_and_plain_text(origin):
+    page = "".join(f"<h2>Part {n}</h2><p>Read <a href=/é>this</a> first.</p>" for n in (1, 2))
+    origin.reply("/page", body=page.encode(), Content_Type="text/html")
+    origin.reply(
+        "/hub", body=b"<meta http-equiv=refresh content=0;/page>", Content_Type="text/html"
+    )
+    origin.reply("/gone", 404)
+    flags = ["--markdown", "--max-tokens", 20, "--page", 2, "--concurrency", 1]
+    done = await cli("get", origin("/hub"), origin(), *flags)
+    second = f"## Part 2\n\nRead [this]({origin('/é')}) first."
+    assert [done.lines[0][name] for name in ("page", "pages", "text")] == [2, 2, second]
+    assert done.lines[1]["error"] == "there is no page 2: the last is page 1"
+    inputs = map(origin, ["/page", "/gone", "/page"])
+    done = await cli(
+        "get", *inputs, "--plain", *flags, env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert (done.code, done.out.decode()) == (1, f"{second}\n\n{second}\n")
+    assert done.err.splitlines()[:2] == [
+        f"{origin('/page')}: page 2 of 2",
+        f"{origin('/gone')}: HTTP 404 Not Found",
+    ]
+
+
+async def test_plain_text_sends_a_terminal_no_commands(origin):
+    origin.reply(body=b"a\x1b[2Jb", Content_Type="text/plain")
+    ours, theirs = pty.openpty()
+    await (await start("get", origin(), "--plain", stdout=theirs)).communicate()
+    assert os.read(ours, 4096).decode().strip() == "a\ufffd[2Jb"
+    os.close(ours), os.close(theirs)
+
+
+async def test_no_private_refuses_an_input_on_loopback(origin):
+    done = await cli("get", origin(), "--no-private")
+    assert ("not public" in done.lines[0]["error"], origin.requests) == (True, [])
+
+
+async def test_a_repeated_line_is_a_hit_only_if_the_cache_would_answer_it(origin):
+    origin.reply("/live", Cache_Control="no-store")
+    origin.reply("/to-live", 302, Location="/", Cache_Control="no-store")
+    process = await start("get", "-i", "-")
+    listing = "".join(f"{origin(path)}\n" for path in ("/a", "/live", "/to-live")).encode()
+    process.stdin.write(listing)
+    for _ in range(3):
+        await process.stdout.readline()
+    done = await finish(process, listing)
+    assert done.column("cache") == ["hit", "miss", "hit"]
+    assert [origin.count(path) for path in ("/a", "/live", "/to-live")] == [1, 2, 2]
+    assert "6 inputs, 0 failed; 2 hits" in done.err
+
+
+async def test_time_in_the_queue_is_not_part_of_the_timeout(origin):
+    @origin.route("/silent")
+    async def silent(request):
+        await asyncio.sleep(30)
+
+    inputs = [origin("/silent"), origin("/silent#again"), origin()]
+    done = await cli("get", *inputs, "--concurrency", 1, "--timeout", 1)
+    assert done.column("error") == ["timed out after 1 s"] * 2 + [None]
+    assert origin.count("/silent") == 1
