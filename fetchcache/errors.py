@@ -26,11 +26,17 @@ class UnstorableError(FetchcacheError, TypeError):
 
 
 class StoreError(FetchcacheError):
-    """A store can't be opened."""
+    """A store can't be opened, or didn't confirm an invalidation."""
 
 
 class OfflineError(FetchcacheError):
     """An offline session has nothing stored for a call, and never fetches."""
+
+
+class WaitTooLongError(FetchcacheError, TimeoutError):
+    """A request's turn at its host won't come within its timeout. `seconds` is the wait."""
+
+    seconds = 0.0
 
 
 class DocumentError(FetchcacheError):

@@ -10,7 +10,8 @@ _STORE_ADVICE = {
     "credentials": f"their requests have a header or a parameter that may be a secret. {_IDENTITY}",
     "cookies": f"they belong to one cookie jar. {_IDENTITY}",
     "new-cookie": f"they set a cookie, and so belong to one cookie jar. {_IDENTITY}",
-    "route": f"the client has its own SSLContext, connector or proxy password. {_IDENTITY}",
+    "route": "the client has its own SSLContext, connector, proxy password or inner middlewares."
+    f" {_IDENTITY}",
     "private": f"the origin marks them private. {_IDENTITY}",
     "vary": "they vary by a header that is left out of the key. Don't ignore or send that header.",
     "vary-any": "the origin says Vary: *. Keep what you need with @cached_artifact.",
@@ -26,6 +27,8 @@ _MEMORY_ADVICE = {
     " with @cached_artifact.",
     "max-bytes": "there is no room for them. Raise Session(max_bytes=...), or fetch fewer at once.",
     "unread": "their bodies were left unread for a while. Read each body as it comes.",
+    "inner": "an inner middleware adds a credential, which the key can't see. Give it to"
+    " ClientSession(middlewares=...).",
     "digest-auth": "they are signed by a middleware that isn't the client's own. Give it to"
     " ClientSession(middlewares=...).",
 }

@@ -46,7 +46,10 @@ class Answer:
 
     def fields(self) -> Fields:
         """The headers that this caller sees."""
-        fields = with_cache_status(self._own_fields(), self.cache_status())
+        status = self.cache_status()
+        if self.response.attempts:  # so that `retrying()` can tell, and doesn't retry it again
+            status += f"; attempts={self.response.attempts}"
+        fields = with_cache_status(self._own_fields(), status)
         return fields if self.location is None else with_field(fields, "Location", self.location)
 
     def _own_fields(self) -> Fields:

@@ -14,7 +14,7 @@ from fetchcache.core.protocols import Outcome
 from fetchcache.core.record import FAILED, KEEP, PASS, SUPERSEDE, Record
 from fetchcache.core.retry import TRANSIENT_STATUSES
 from fetchcache.core.singleflight import Flight
-from fetchcache.errors import DocumentError
+from fetchcache.errors import DocumentError, WaitTooLongError
 from fetchcache.http import jars, rfc9111, tags
 from fetchcache.http.advice import Adviser
 from fetchcache.http.body import SharedBody
@@ -65,8 +65,8 @@ class OriginLoader:
         if leader is self:
             return True
         theirs, ours = leader.lookup.transport, self.lookup.transport
-        # A `DocumentError` is the leader's own refusal of an address.
-        is_theirs = isinstance(error, Abandoned | DocumentError)
+        # These come of the leader's own timeout, or of its refusing an address.
+        is_theirs = isinstance(error, Abandoned | WaitTooLongError | DocumentError)
         return not is_theirs and (ours.closed or not theirs.closed)
 
     def repeats(self, other: Any) -> bool:

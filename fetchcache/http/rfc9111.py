@@ -84,7 +84,8 @@ def lifetime(headers: Headers, received_at: float, heuristic_limit: float) -> fl
 
 def initial_age(headers: Headers, requested_at: float, received_at: float) -> float:
     """Sections 4.2.3 and 5.1."""
-    lines = headers.getall("Age", ["0"])
+    # Several lines, or the same after a proxy has joined them, leave it unknown.
+    lines = ", ".join(headers.getall("Age", ["0"])).split(", ")
     stated = _delta(lines[0].partition(",")[0].strip())
     if stated is None or len(lines) > 1:  # unknown, so stale (section 4.2.1)
         return _GREATEST_DELTA

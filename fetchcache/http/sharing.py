@@ -58,6 +58,8 @@ def sharing(lookup: Lookup, response: Response | None = None) -> Sharing:
 
 def _not_for_others(lookup: Lookup, response: Response) -> str:
     headers = response.headers
+    if response.is_signed_unseen:
+        return "inner"
     if response.status in (101, 206, 304):
         return "status"
     if "no-store" in rfc9111.directives(headers):

@@ -34,7 +34,9 @@ _LINE_BREAKS = re.compile(r"[\t\n\r]")
 _PARTS = re.compile(r"(?s)([A-Za-z][A-Za-z0-9+.-]*+)://([^/?#]*+)([^?#]*+)\??([^#]*+)#?(.*)")
 _HOST_PORT = re.compile(r"(\[[^\]]{2,80}\]|[^:\[\]]{1,255})(?::([0-9]{0,9}))?")
 _PLAIN_HOST = re.compile(r"[a-z0-9._~-]{1,255}")
-_RESPELLED = re.compile(r"%(?:[0-9A-Fa-f]{2})?|[^!-~]+")
+_RESPELLED = re.compile(
+    r"%(?:[0-9A-Fa-f]{2})?|[^!-~\ud800-\udfff]+"
+)  # a lone surrogate has no escape
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
 # Most links: an origin and a path that are normal, a query with no escape, a fragment to drop.
 _NEARLY_NORMAL = re.compile(
@@ -99,15 +101,16 @@ class UrlRules:
         return key
 
     def _normalize_any(self, text: str) -> str:
-        text = checked(text, "URL").strip(_SPACE)
+        # Clients skip what comes before a URL, but send a space at its end.
+        text = checked(text, "URL").lstrip(_SPACE)
         parts = _PARTS.match(_LINE_BREAKS.sub("", text))
         if parts is None:
-            return secrets.hash_loose_userinfo(text)
+            return secrets.hash_loose_userinfo(text.rstrip(_SPACE))
         scheme, authority, path, query, fragment = parts.groups()
         userinfo, at, host = authority.rpartition("@")
         scheme = scheme.lower()
         host = _host_and_port(scheme, host) if len(host) < 300 else None
-        if host is None:
+        if host is None:  # not trimmed, which could turn it into a URL
             return secrets.hash_loose_userinfo(text)
         if at:
             host = f"{secrets.hash_userinfo(_respell(userinfo))}@{host}"
@@ -171,7 +174,7 @@ def _respell(text: str) -> str:
 
 def _one_spelling(found: re.Match[str]) -> str:
     text = found[0]
-    return _escape(text) if text[0] == "%" else quote(text, errors="surrogatepass")
+    return _escape(text) if text[0] == "%" else quote(text)
 
 
 @lru_cache(maxsize=512)

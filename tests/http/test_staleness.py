@@ -1,4 +1,5 @@
 import asyncio
+from datetime import timedelta
 from email.utils import formatdate
 
 import pytest
@@ -39,7 +40,13 @@ def test_lifetime(headers, seconds):
 
 @pytest.mark.parametrize(
     ("headers", "age"),
-    [({}, 2), ({"Age": "30, 5"}, 32), ({"Age": "x"}, 2**31), ({"Date": date(-50)}, 49)],
+    [
+        ({}, 2),
+        ({"Age": "30,5"}, 32),
+        ({"Age": "30, 5"}, 2**31),
+        ({"Age": "x"}, 2**31),
+        ({"Date": date(-50)}, 49),
+    ],
 )
 def test_initial_age(headers, age):
     assert rfc9111.initial_age(CIMultiDict(headers), NOW - 2, NOW) == age
@@ -159,3 +166,64 @@ async def test_some_responses_are_never_served_stale(origin, connect, now, direc
     now.advance(11)
     assert await text(client, origin()) == "down"
     assert await text(client, origin(), headers={"Cache-Control": "max-stale"}) == "down"
+
+
+@pytest.mark.parametrize(
+    ("options", "session_ttl", "second"),
+    [
+        ({}, None, "2"),
+        ({"ttl": 600}, None, "1"),
+        ({}, 600, "1"),
+        ({"freshness": "http"}, 600, "2"),
+        ({"freshness": "session"}, None, "1"),
+        ({"ttl": lambda url: None}, 600, "2"),
+    ],
+)
+async def test_who_decides_what_is_fresh(origin, connect, options, session_ttl, second):
+    origin.reply(Cache_Control="no-cache")
+    origin.reply("/long", Cache_Control="max-age=60")
+    async with Session(ttl=session_ttl):
+        client = connect(**{"freshness": None} | options)
+        assert await origin.together(text(client, origin()), text(client, origin())) == ["1", "1"]
+        assert await text(client, origin()) == second
+        assert [await text(client, origin("/long")) for _ in "12"] == ["1", "1"]
+
+
+async def test_ttl_may_be_a_function_of_the_url(origin, connect, now):
+    lifetimes = {"/never": 0, "/short": timedelta(seconds=10), "/long": 100, "/origin": None}
+    client = connect(freshness=None, ttl=lambda url: lifetimes.get(url.path, "soon"))
+    origin.reply("/origin", Cache_Control="max-age=30")
+    rounds = []
+    for step in (0, 5, 15, 15):
+        now.advance(step)
+        rounds.append("".join([await text(client, origin(path)) for path in lifetimes]))
+    assert rounds == ["1111", "2111", "3211", "4312"]
+    with pytest.raises(TypeError, match="what ttl returns"):
+        await text(client, origin("/other"))
+
+
+async def test_a_requests_own_limits_count_under_a_ttl_and_a_hit_has_its_age(origin, client, now):
+    await text(client, origin())
+    now.advance(20)
+    async with client.get(origin(), headers={"Cache-Control": "only-if-cached"}) as response:
+        assert (response.status, int(response.headers["Age"]) // 10) == (200, 2)
+    async with client.get(origin("/new"), headers={"Cache-Control": "only-if-cached"}) as response:
+        assert (response.status, origin.count("/new")) == (504, 0)
+    asks = [{"Cache-Control": f"max-age={seconds}"} for seconds in (30, 10)]
+    assert [await text(client, origin(), headers=it) for it in asks] == ["1", "2"]
+
+
+@pytest.mark.parametrize(("tag", "page"), [('"v2"', "new"), ('W/"v1"', "old"), ('"v1"', "old")])
+async def test_a_304_for_another_version_renews_nothing(origin, client, now, tag, page):
+    origin.reply(body=b"old", ETag='"v1"')
+    await text(client, origin())
+
+    async def changed(request):
+        status = 304 if "If-None-Match" in request.headers else 200
+        return web.Response(
+            status=status, body=None if status == 304 else b"new", headers={"ETag": tag}
+        )
+
+    origin.handlers["/"] = changed
+    now.advance(601)
+    assert [await text(client, origin()) for _ in "12"] == [page] * 2

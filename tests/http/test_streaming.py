@@ -150,3 +150,77 @@ async def test_closing_the_session_fails_a_reader_clearly(origin, client):
         response = await client.get(origin())
     with pytest.raises(SessionClosedError):
         await response.read()
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    ("keep", "status"),
+    [
+        (lambda it: True, "stored"),
+        (lambda it: False, "detail=keep"),
+        (lambda it: 1 / 0, "detail=keep"),
+    ],
+)
+async def test_keep_acts_the_same_on_whole_and_streamed_bodies(
+    origin, connect, session, streamed, keep, status
+):
+    client, rest = connect(keep=keep), asyncio.Event()
+    origin.stream(b"pa", rest, b"ge") if streamed else origin.reply(body=b"page")
+    async with client.get(origin()) as response:
+        early = response.headers["Cache-Status"]
+        rest.set()
+        assert await response.text() == "page"
+        assert response.headers["Cache-Status"] == f"fetchcache; fwd=uri-miss; {status}"
+    assert early.endswith("detail=pending" if streamed else status)
+    assert session.stats.entries == (status == "stored")
+
+
+async def test_a_response_that_is_not_kept_is_no_entry_and_says_why(origin, connect, session):
+    client = connect(max_body=5)
+    origin.reply("/a", Cache_Control="no-store"), origin.reply("/b", 403)
+    origin.stream(b"long", b"er than five", path="/c")
+    for _ in range(2):
+        statuses = [await outcome(client, origin(path)) for path in ("/a", "/b", "/c")]
+        assert statuses == [
+            f"fwd=uri-miss; detail={it}" for it in ("no-store", "status", "max-body")
+        ]
+    assert (session.stats.entries, session.stats.bytes) == (0, 0)
+
+
+async def test_downloads_keep_to_their_readers_pace_and_to_the_budget(origin, connect):
+    budget, files = 16 * 2**20, 30
+    client = connect(aiohttp.ClientSession(read_bufsize=2**14))
+
+    async def file(request):
+        response = web.StreamResponse(headers={"Content-Length": str(3 * 2**20)})
+        await response.prepare(request)
+        for start in range(0, 3 * 2**20, 2**16):
+            await response.write(MEBIBYTE[start % 2**20 :][: 2**16])
+        return response
+
+    async def download(number):
+        async with client.get(origin(f"/{number}")) as response:
+            await everyone_has_started.wait()
+            return await checksum(response)
+
+    origin.handlers.update({f"/{number}": file for number in range(files)})
+    everyone_has_started = asyncio.Barrier(files)
+    async with Session(max_bytes=budget) as session:
+        tracemalloc.start()
+        results = await asyncio.gather(*map(download, range(files)))
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert (session.stats.entries > 0, session.cache.memory.reserved) == (True, 0)
+    assert set(results) == {(3 * 2**20, crc32(MEBIBYTE * 3))}
+    assert peak < 2 * budget + files * 2**20  # the second term is aiohttp's buffers, at both ends
+
+
+async def test_a_body_left_unread_holds_nobody_up_and_can_still_be_read(
+    origin, client, session, monkeypatch
+):
+    monkeypatch.setattr("fetchcache.http.body.UNREAD_SECONDS", 0.01)
+    origin.stream(*[MEBIBYTE] * 8)
+    async with client.get(origin()) as response:
+        await until(lambda: not session.cache.flights.here().running)
+        assert await checksum(response) == (8 * 2**20, crc32(MEBIBYTE * 8))
+        assert response.headers["Cache-Status"].endswith("detail=unread")

@@ -1,7 +1,7 @@
 """Every private name of aiohttp that fetchcache relies on, and the check that they are there."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import itemgetter
@@ -208,13 +208,22 @@ def is_timed_out(request: ClientRequest) -> bool:
 
 
 @contextmanager
-def on_connection(request: ClientRequest, callback: Callable[[Connection], None]) -> Iterator[None]:
-    """Within the block, call back once `request` has a connection, before a byte is written."""
+def on_connection(
+    request: ClientRequest, callback: Callable[[Connection], Awaitable[None] | None]
+) -> Iterator[None]:
+    """Within the block, call back once `request` has a connection, before a byte is written.
+
+    If the callback returns an awaitable, the request waits for it.
+    """
     earlier, send = vars(request).get("send"), request.send
 
+    async def send_after(waiting: Awaitable[None], connection: Connection) -> Any:
+        await waiting
+        return await send(connection)
+
     def send_after_callback(connection: Connection) -> Any:
-        callback(connection)
-        return send(connection)
+        waiting = callback(connection)
+        return send(connection) if waiting is None else send_after(waiting, connection)
 
     vars(request)["send"] = send_after_callback
     try:

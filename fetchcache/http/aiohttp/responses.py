@@ -97,7 +97,7 @@ class StreamingReader(compat.Flow):
 
     @property
     def transport(self) -> asyncio.Transport | None:
-        live = cast(AiohttpLive | None, self._body.live)
+        live = None if self.closed else cast(AiohttpLive | None, self._body.live)
         connection = live and live.response.connection
         return connection.transport if connection else None
 
@@ -113,7 +113,8 @@ class StreamingReader(compat.Flow):
         if not self.closed:
             self.closed = True
             self._body.remove(self)
-            del self.response
+            # Its stream points back here, and that cycle mustn't hold the body until a collection.
+            del self.response, self._answer, self._body
             while self._callbacks:
                 self._callbacks.pop()()
 

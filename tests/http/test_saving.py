@@ -1,0 +1,218 @@
+"""Real sites' cookies, tokens and TLS: what is saved, what is said, and what is never written."""
+
+import asyncio
+import gzip
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from fetchcache import Session
+from fetchcache.http import wrap
+from tests.http.sites import PAGES, SET_UPS, Site
+from tests.origin import outcome, text
+
+
+def written(tmp_path):
+    return b"".join(file.read_bytes() for file in tmp_path.glob("store.db*"))
+
+
+@pytest.fixture
+async def stored(sqlite_url):
+    async with Session("job", store=sqlite_url, ttl=600) as session:
+        yield session
+
+
+@pytest.mark.parametrize("name", SET_UPS)
+async def test_thirty_pages_cost_thirty_requests_and_then_none(name, sqlite_url, tmp_path, caplog):
+    options = {"identity": "crawler"} if SET_UPS[name].needs_identity else {}
+    costs = []
+    async with Site(SET_UPS[name]).running() as site:
+        for _ in range(3):
+            async with (
+                Session("job", store=sqlite_url, ttl=600) as session,
+                wrap(aiohttp.ClientSession(**site.client_options()), **options) as client,
+            ):
+                costs.append(await site.crawl(client))
+    assert (costs, session.stats.unstored, caplog.messages) == ([PAGES, 0, 0], 0, [])
+    assert not any(secret in written(tmp_path) for secret in (b"SECRET", b"value-of-cookie"))
+
+
+@pytest.mark.parametrize(
+    ("name", "detail"),
+    [
+        ("a bearer token", "credentials"),
+        ("an API key in the URL", "credentials"),
+        ("a version header", "credentials"),
+        ("a session cookie", "cookies"),
+        ("an `SSLContext`", "route"),
+        ("`Cache-Control: private`", "private"),
+    ],
+)
+async def test_what_stays_out_of_the_store_says_why_once(name, detail, stored, tmp_path, caplog):
+    async with (
+        Site(SET_UPS[name]).running() as site,
+        wrap(aiohttp.ClientSession(**site.client_options())) as client,
+    ):
+        await site.crawl(client, rounds=1)
+        status = await outcome(client, f"{site.base}/last", **site.set_up.request(0, []))
+    assert (status, stored.stats.unstored) == (f"fwd=uri-miss; detail={detail}", PAGES + 1)
+    assert ["identity=" in line and "SECRET" not in line for line in caplog.messages] == [True]
+    assert b"/last" not in written(tmp_path)
+
+
+async def test_an_origin_that_gives_no_lifetime_is_asked_each_time_with_one_hint(origin, caplog):
+    async with wrap(aiohttp.ClientSession()) as client:
+        assert [await text(client, origin()) for _ in range(3)] == [*"123"]
+    assert ["ttl=600" in line for line in caplog.messages] == [True]
+
+
+async def test_identities_and_their_credentials_stay_apart(origin, connect, stored):
+    asks = [
+        (connect(identity=name), {"headers": headers})
+        for name in ("one", "two", None)
+        for headers in ({}, {"Authorization": "a"}, {"Authorization": "b"}, {"X-Version": "2"})
+    ]
+    for _ in range(2):
+        pages = [await text(client, origin(), **options) for client, options in asks]
+        assert pages == [str(number + 1) for number in range(len(asks))]
+
+
+async def test_a_known_clients_write_after_its_login_drops_earlier_runs(
+    origin, connect, sqlite_url
+):
+    @origin.route("/login")
+    async def login(request):
+        return web.Response(headers={"Set-Cookie": f"sid={origin.count('/login')}"})
+
+    pages = []
+    for writes in (False, False, True):
+        async with Session("job", store=sqlite_url, ttl=600):
+            client = connect(identity="me")
+            await text(client, origin("/login"), "POST")
+            if writes:
+                await text(client, origin("/w"), "POST")
+            pages.append(await text(client, origin()))
+    assert pages == [*"112"]
+
+
+@pytest.mark.parametrize("identity", [None, "me"])
+async def test_a_page_that_set_a_cookie_is_not_replayed_to_a_jar_that_lost_it(
+    origin, connect, session, identity
+):
+    client = connect(identity=identity)
+    origin.reply("/form", Set_Cookie="sid=1; Path=/account")
+    assert [await text(client, origin("/form")) for _ in "12"] == ["1", "1"]
+    client.cookie_jar.clear()
+    assert await origin.together(*(text(client, origin("/form")) for _ in "123")) == ["2"] * 3
+    assert len(client.cookie_jar) == 1
+
+
+async def test_a_page_that_changes_or_removes_a_cookie_always_does(origin, client, session):
+    for path, cookie in [("/en", "l=en"), ("/fr", "l=fr"), ("/none", "l=; Max-Age=0")]:
+        origin.reply(path, Set_Cookie=cookie)
+    for language in ["en", "fr", "none"] * 2 + ["fr", "en"] * 2:
+        await text(client, origin(f"/{language}"))
+        assert [it.value for it in client.cookie_jar] == [language] * (language != "none")
+
+
+@pytest.mark.parametrize("every", [1, 4])
+async def test_variants_of_a_rotating_cookie_do_not_pile_up(origin, client, session, every, caplog):
+    async def page(request):
+        number = len(origin.requests)
+        return web.Response(headers={} if number % every else {"Set-Cookie": f"c={number}"})
+
+    origin.handlers.update({f"/{n}": page for n in range(5)})
+    for number in range(200):
+        await text(client, origin(f"/{number % 5}"))
+    assert session.stats.entries <= 6
+    assert ["identity=" in line for line in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize(
+    ("header", "value", "is_stored"),
+    [
+        ("X-Auth-Token", "SECRET", False),
+        ("X-CSRF-Token", "SECRET", False),
+        ("X-Api-Key", "SECRET", False),
+        ("Link", "</a>; rel=prev, </a?access_token=SECRET>; rel=next", False),
+        ("Link", "</a?next=%2Fb%3Ftoken%3DSECRET>", False),
+        ("Content-Location", "//ann:SECRET@host/", False),
+        ("Refresh", "5; url=/a?sig=SECRET", False),
+        ("X-Echo", "you sent SECRET-SECRET-SECRET", False),
+        ("X-Next-Page-Token", "cursor", True),
+        ("Surrogate-Key", "page-1", True),
+        ("Content-Security-Policy", "report-uri https://r.example/?sentry_key=public", True),
+    ],
+)
+async def test_a_token_in_a_response_header_is_never_written(
+    origin, connect, stored, tmp_path, header, value, is_stored
+):
+    client, options = (
+        connect(identity="me"),
+        {"headers": {"Authorization": "B SECRET-SECRET-SECRET"}},
+    )
+    origin.reply(**{header: value})
+    status = await outcome(client, origin(), **options)
+    assert status == "fwd=uri-miss; " + ("stored" if is_stored else "detail=secret-header")
+    async with client.get(origin(), **options) as again:
+        assert (again.headers[header], origin.count()) == (value, 1)
+    assert b"SECRET" not in written(tmp_path)
+
+
+WHOLE = b"".join(b"row %d\n" % number for number in range(20_000))
+PACKED = gzip.compress(WHOLE)
+
+
+def framed(body, framing):
+    if framing == "length":
+        return b"Content-Length: %d\r\n\r\n%s" % (len(body), body)
+    if framing == "close":
+        return b"\r\n" + body
+    chunks = [b"%x\r\n%s\r\n" % (len(it), it) for it in (body[:-2], body[-2:], b"")]
+    return b"Transfer-Encoding: chunked\r\n\r\n" + b"".join(chunks)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body", "framing", "is_kept"),
+    [
+        *[("gzip", PACKED, it, True) for it in ("length", "chunked", "close")],
+        *[("gzip", PACKED[:9000], it, False) for it in ("length", "chunked", "close")],
+        ("identity", WHOLE, "length", True),
+        ("identity", WHOLE, "close", False),
+    ],
+    ids=lambda it: len(it) if isinstance(it, bytes) else None,
+)
+async def test_only_a_body_that_is_known_to_be_whole_is_kept(
+    client, session, encoding, body, framing, is_kept
+):
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        head = f"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Encoding: {encoding}\r\n"
+        writer.write(head.encode() + framed(body, framing))
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+        if framing == "close":
+            assert await text(client, url, read_until_eof=False) == ""
+        statuses = [await outcome(client, url) for _ in range(2)]
+    kept, refused = ["fwd=uri-miss; stored", "hit"], ["fwd=uri-miss; detail=not-whole"] * 2
+    assert statuses == (kept if is_kept else refused)
+
+
+async def test_digest_authentication_hits_and_keeps_passwords_apart(origin, connect, session):
+    @origin.route()
+    async def protected(request):
+        if "Authorization" in request.headers:
+            return web.Response(text=str(origin.count()))
+        challenge = 'Digest realm="r", nonce="n", qop="auth"'
+        return web.Response(status=401, headers={"WWW-Authenticate": challenge})
+
+    def signing(password):
+        signer = aiohttp.DigestAuthMiddleware("ann", password)
+        return connect(aiohttp.ClientSession(middlewares=[signer]))
+
+    right, wrong = signing("right"), signing("wrong")
+    assert [await text(right, origin()) for _ in range(5)] == ["2"] * 5
+    assert (await text(wrong, origin()) != "2", session.stats.entries) == (True, 2)
