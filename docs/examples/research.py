@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp import web
 
 from fetchcache import Session, cached_artifact, deduped, doi_key, query_key, url_key
-from fetchcache.documents import Document, fetch_document
+from fetchcache.documents import Document, PrivateAddressError, fetch_document
 
 PAGE = """<html><head><title>{0}</title></head><body><article><h1>{0}</h1>
 <p>Kelp forests take up carbon as they grow. Some of it sinks to the deep sea and stays there.
@@ -44,7 +44,10 @@ async def research(client: aiohttp.ClientSession, site: str) -> None:
 
     @cached_artifact(key=url_key, claims=sentences)
     async def page(url: str) -> Document:
-        return await fetch_document(client, url)
+        # A model chooses these URLs. Only the small web is excused for being on loopback.
+        if url.startswith(f"{site}/"):
+            return await fetch_document(client, url)
+        return await fetch_document(client, url, allow_private=False)
 
     def route_through(host: str):
         @cached_artifact(key=doi_key, namespace="papers", claims=sentences)
@@ -68,6 +71,11 @@ async def research(client: aiohttp.ClientSession, site: str) -> None:
     dois = ["10.5555/KELP.7", "doi:10.5555/kelp.7", "https://doi.org/10.5555/kelp.7"]
     await asyncio.gather(*map(lambda route, doi: route(doi), routes, dois), return_exceptions=True)
     print("3 routes to one DOI:", ", ".join(p.split("/")[1] for p in requests if "10.5555" in p))
+
+    try:
+        await read(site.replace("127.0.0.1", "localhost") + "/admin")
+    except PrivateAddressError as error:
+        print(error)
 
     print((await read(f"{site}/kelp"))[:40])
     print(await read(f"{site}/kelp"))
