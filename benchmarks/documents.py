@@ -1,7 +1,8 @@
-"""`fetch_document` on the Python manual, beside a bare fetch plus trafilatura."""
+"""`fetch_document` on the Python manual, beside a bare fetch plus trafilatura; then `extract`."""
 
 import asyncio
 import multiprocessing
+import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -9,9 +10,10 @@ from functools import partial
 import aiohttp
 import trafilatura
 
-from benchmarks.harness import bounded, comparison_table, medians, row, shown, workers
+from benchmarks import extraction
+from benchmarks.harness import bounded, comparison_table, medians, row, shown, table, workers
 from fetchcache import Session
-from fetchcache.documents import fetch_document
+from fetchcache.documents import extract, fetch_document
 from tests import servers
 
 
@@ -32,6 +34,26 @@ async def timed(fetch, urls, concurrency, stalls):
         seconds = await workers(concurrency, partial(fetch, client), urls)
     watcher.cancel()
     return seconds
+
+
+def large_table(megabytes):
+    """CPU seconds to extract and to cut into pages, and this process's peak memory."""
+    line = b"<tr><td>123456</td><td>name</td><td>3.14</td><td>kelp</td></tr>"
+    body = b"<table>" + line * (megabytes * 1_000_000 // len(line))
+    started = time.process_time()
+    document = extract(body, url="table", content_type="text/html")
+    extracted = time.process_time()
+    document.pages(max_tokens=2000)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return extracted - started, time.process_time() - extracted, peak
+
+
+def large_tables():
+    table("a page that is one table", "`extract`", "`pages`", "peak memory")
+    for megabytes in (1, 15, 30):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
+            extracting, paging, peak = fresh.submit(large_table, megabytes).result()
+        row(f"{megabytes} MB", shown(extracting), shown(paging), f"{peak / 1e6:.0f} MB")
 
 
 async def main():
@@ -68,3 +90,5 @@ async def main():
     )
     worst = ", ".join(f"{name} {shown(max(times))}" for name, times in stalls.items())
     print(f"\nWorst event-loop stall: {worst}.")
+    large_tables()
+    await extraction.main()

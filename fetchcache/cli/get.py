@@ -1,6 +1,7 @@
 """`fetchcache get`: its options. The work is in `batch`."""
 
 import asyncio
+import gc
 import math
 import re
 from pathlib import Path
@@ -147,5 +148,7 @@ def command(
     from fetchcache.cli.batch import run_batch
     from fetchcache.cli.fetcher import Options
 
+    # At its default, the collector keeps scanning the hundreds of inputs that are under way.
+    gc.set_threshold(10_000)
     failures = asyncio.run(run_batch(inputs, listing, opened, Options(**options)))
     raise SystemExit(int(failures > 0))

@@ -13,6 +13,10 @@ LINE_END_HYPHEN = "\ufffe"
 # new line, as it does after most exponents.
 _WORTH_A_LOOK = re.compile(r"\r\n|(?<=\S)[-−–+\d]|(?<=\d)[^\W\d]")
 _CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_ONE_TERM = re.compile(r"[-−–+]?\d+|\w")
+_DENOMINATOR = re.compile(r"[/⁄]\d")
+# Text that runs down the page comes with each character on a line of its own.
+_VERTICAL = re.compile("\n(?<=^[\u3001-\u9fff]\n)(?=[\u3001-\u9fff])", re.MULTILINE)
 _SAMPLE = 40
 _LONGEST_SCRIPT = 12
 
@@ -28,12 +32,12 @@ class _Glyph(NamedTuple):
 def page_text(page: Any) -> str:
     _widen_missing_glyphs(page)
     with closing(page.get_textpage()) as layer:
-        text: str = layer.get_text_range(errors="replace")
+        text: str = layer.get_text_range(0, layer.count_chars(), errors="replace")
         if _is_unmapped(layer.raw):
             return re.sub(r"\S", "\ufffd", text.replace("\r\n", "\n"))
         text = _with_scripts(text, _Layer(layer.raw, text))
     text = text.replace("\r\n", "\n").replace("\x02", LINE_END_HYPHEN)
-    return _CONTROLS.sub("\ufffd", text)
+    return _CONTROLS.sub("\ufffd", _VERTICAL.sub("", text))
 
 
 def _widen_missing_glyphs(page: Any) -> None:
@@ -107,13 +111,19 @@ def _with_scripts(text: str, layer: _Layer) -> str:
                 break
             end += 1
         script, resume = text[start:end], _resume(text, end, base, layer)
-        if not re.fullmatch(r"[-−–+]?\d+|\w", script) or text[resume : resume + 1].isalnum():
-            script = f"{{{script}}}"
-        is_ordinal = text[start:end] in ("st", "nd", "rd", "th")
-        marked = text[start:end] if is_ordinal else "^_"[first.y < base.y] + script
+        marked = _marked(script, "_" if first.y < base.y else "^", text[resume : resume + 2])
         pieces += [text[done : last + 1], marked]
         done = resume
     return "".join([*pieces, text[done:]])
+
+
+def _marked(script: str, sign: str, following: str) -> str:
+    if script in ("st", "nd", "rd", "th"):
+        return script
+    if sign == "^" and script.isdigit() and _DENOMINATOR.match(following):  # as in 70 1/2
+        return f" {script}"
+    is_bare = _ONE_TERM.fullmatch(script) and not following[:1].isalnum()
+    return f"{sign}{script}" if is_bare else f"{sign}{{{script}}}"
 
 
 def _is_script(base: _Glyph, glyph: _Glyph) -> bool:

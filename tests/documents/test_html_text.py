@@ -104,6 +104,18 @@ def test_a_table_that_lays_out_a_page_or_is_left_open():
     assert text_of(unclosed) == "| a | b |\nAfterwards\nand more"
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "<table class=highlight><tr><td>1<td>2<tr><td>3<td>4</table>",
+        "<div role=table><div role=row><div role=cell>1</div><span role=cell>2</span></div>"
+        "<div role=row><div role=cell>3</div><div role=cell>4</div></div></div>",
+    ],
+)
+def test_tables_in_other_guises(table):
+    assert text_of(table) == "| 1 | 2 |\n| 3 | 4 |"
+
+
 def test_spans_cannot_make_a_small_table_vast():
     table = "<table>" + "<tr><td rowspan=0 colspan=1000>a<td>b" * 2000
     assert text_of(table).count("b") == 2000

@@ -38,11 +38,13 @@ def test_exponents_and_indices_keep_their_meaning():
     small = "/F1 8 Tf {} Ts ({}) Tj /F1 12 Tf 0 Ts".format
     page = f"(6 x 10) Tj {small(4, 23)} ( of H) Tj {small(-3, 2)} (O in 2019) Tj T* (12 more) Tj"
     assert text_of(page) == "6 x 10^23 of H_{2}O in 2019\n12 more"
+    assert text_of(f"(aged 70) Tj {small(4, 1)} (/2) Tj") == "aged 70 1/2"
 
 
-def test_text_in_a_font_that_is_not_embedded():
+@pytest.mark.parametrize("step", ["12 0", "0 -14"], ids=["across", "down"])
+def test_text_in_a_font_that_is_not_embedded(step):
     words = "海带森林吸收碳"
-    one_by_one = " ".join(f"<{ord(it):04X}> Tj 12 0 Td" for it in words)
+    one_by_one = " ".join(f"<{ord(it):04X}> Tj {step} Td" for it in words)
     assert text_of(one_by_one, font=unembedded("UniGB-UCS2-H", "GB1")) == words
 
 

@@ -15,6 +15,7 @@ from fetchcache.documents.html.layout import Layout
 from fetchcache.documents.html.parsing import Element, parse
 from fetchcache.documents.html.selection import main_blocks
 from fetchcache.documents.html.statements import Statements
+from fetchcache.documents.html.tables import adopt_aria_tables
 from fetchcache.documents.html.titles import title_of
 
 _LINK = re.compile(r"\[([^\[\]]{0,200})\]\(([^()\s]+)\)")
@@ -28,6 +29,7 @@ def read_html(source: str, url: str, format: Format) -> Content:
     statements = Statements(root)
     title, published = title_of(root, statements), published_at(root, statements)
     replace_formulas(root)
+    adopt_aria_tables(root)
     writer = BlockWriter(format == "markdown", _base_url(root, url))
     writer.write_block(root, "html")
     blocks = main_blocks(Layout(root, writer.blocks, writer.regions), statements)

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 
 from fetchcache.documents.html.parsing import Element
 
@@ -15,7 +16,7 @@ _CODE_CLASS = re.compile(
 _PREFORMATTED = re.compile(r"white-space\s*:\s*pre(?!-)|pre-wrap.*monospace|monospace.*pre-wrap")
 _GUTTER = re.compile(
     r"(?:^|\s)(?:linenos?|linenodiv|line-?numbers?|line-numbers-rows|ln|lnt|gutter|rouge-gutter"
-    r"|blob-num|hljs-ln-numbers|react-syntax-highlighter-line-number|ltx_tag_listingline)(?:\s|$)"
+    r"|blob-num|lntd|hljs-ln-numbers|react-syntax-highlighter-line-number|ltx_tag_listingline)(?:\s|$)"
 )
 _NUMBERS = re.compile(r"[\d\s.:]*")
 _LINE = re.compile(r"(?:^|\s)(?:code-|token-|ec-)?line(?:\s|$)")
@@ -37,10 +38,13 @@ def is_code_container(element: Element) -> bool:
         return False
     if next(element.iter("p", "th", "h1", "h2", "h3", "h4", "ul"), None) is not None:
         return False
-    if element.tag == "table":
-        return True
-    # A wrapper around a <pre> leaves the job to it.
-    return element.find(".//pre") is None and "\n" in code_of(element)
+    if element.tag == "table":  # "highlight" may as well be a table of data's
+        return any(_role(it.get("class", "")) == "gutter" for it in islice(element.iter("td"), 2))
+    if element.find(".//pre") is not None:  # a wrapper leaves the job to it
+        return False
+    if element.get("class") in ("highlight", "fragment") and element.find("div") is None:
+        return False  # a pull quote, or part of a slide
+    return "\n" in code_of(element)
 
 
 def is_code_of_several_lines(code: Element) -> bool:
@@ -63,7 +67,7 @@ def code_of(element: Element) -> str:
 
 def language_of(element: Element) -> str:
     nearby = [*element[:1], element]
-    nearby += [it for _, it in zip(range(2), element.iterancestors(), strict=False)]
+    nearby += islice(element.iterancestors(), 2)
     for holder in nearby:
         if found := _LANGUAGE.search(holder.get("class", "")):
             return "" if found[1] in _NO_LANGUAGE else found[1]

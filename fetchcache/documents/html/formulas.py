@@ -1,6 +1,7 @@
 """Formulas as TeX between dollar signs, whichever way a page typesets them."""
 
 import re
+from itertools import islice
 
 from fetchcache.documents.html.parsing import Element, collapsed, text_of, without_controls
 
@@ -103,7 +104,7 @@ def _grouped(part: str) -> str:
 
 
 def _outermost(element: Element) -> Element:
-    for _, ancestor in zip(range(3), element.iterancestors(), strict=False):
+    for ancestor in islice(element.iterancestors(), 3):
         if ancestor.tag == "mjx-container" or _WRAPPER.search(ancestor.get("class", "")):
             return ancestor
     return element

@@ -8,9 +8,20 @@ from fetchcache.documents.html.parsing import Element
 
 _DIGITS = re.compile(r"\s*([0-9]{1,5})")
 _IN_PLACE = NEVER_SHOWN | {"td", "th", "caption"}
+_ARIA_TAGS = {
+    "table": "table", "grid": "table", "rowgroup": "tbody", "row": "tr", "cell": "td",
+    "gridcell": "td", "columnheader": "th", "rowheader": "th",
+}  # fmt: skip
 _WIDEST_SPAN = 1000  # as in a browser
 _LONGEST_CELL = 1500
 _LONGEST_REPEAT = 80
+
+
+def adopt_aria_tables(root: Element) -> None:
+    """Gives a table that is built of other elements, each with its role, the usual tags."""
+    for table in root.xpath("descendant::div[@role='table' or @role='grid']"):
+        for element in table.iter("div", "span"):
+            element.tag = _ARIA_TAGS.get(element.get("role"), element.tag)
 
 
 def holds_data(table: Element) -> bool:

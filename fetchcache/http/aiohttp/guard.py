@@ -3,6 +3,7 @@
 import ipaddress
 from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, TCPConnector
 from aiohttp.connector import Connection
@@ -10,7 +11,7 @@ from yarl import URL
 
 from fetchcache.errors import DocumentError
 from fetchcache.http.aiohttp import compat
-from fetchcache.http.aiohttp.fetching import Page, page_of
+from fetchcache.http.aiohttp.fetching import page_of
 
 # IPv6 addresses that end in an IPv4 one, which is where they lead.
 _CARRIES_IPV4 = [ipaddress.ip_network(it) for it in ("::ffff:0:0/96", "64:ff9b::/96", "::/96")]
@@ -36,6 +37,20 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast
 
 
+class _Hop(NamedTuple):
+    """A request that has been answered. Holding its response would make a cycle with the guard."""
+
+    request: ClientRequest
+    peer: str | None
+    offline: bool
+
+    async def sources(self) -> list[str]:
+        """Where it came from. Through a proxy, or from an old store, only its name tells."""
+        if self.peer is not None:
+            return [self.peer]
+        return await _addresses_of_host(self.request, may_ask=not self.offline)
+
+
 class AddressGuard:
     """The `outer` and `inner` middlewares for one call of `fetch`.
 
@@ -49,20 +64,21 @@ class AddressGuard:
             raise TypeError(f"allow_private must be True, False or None, not {allow_private!r}")
         self._allow_private = allow_private
         self._is_strict = allow_private is False
-        self._previous: tuple[ClientRequest, Page] | None = None
+        self._previous: _Hop | None = None
         # The cache may ask an earlier hop again, which is then as welcome as it was before.
         self._unchecked: set[URL] = set()
 
     async def outer(self, request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
         if self._previous and self._allow_private is None and not self._is_strict:
-            sources = await _sources(*self._previous)
+            sources = await self._previous.sources()
             self._is_strict = not sources or any(map(is_public, sources))
         (self._unchecked.discard if self._is_strict else self._unchecked.add)(request.url)
         response = await handler(request)
-        self._previous = request, page_of(response)
+        page = page_of(response)
+        self._previous = _Hop(request, page.peer, page.cache.offline)
         if self._is_strict and response.url.with_fragment(None) not in self._unchecked:
             try:
-                sources = await _sources(*self._previous)
+                sources = await self._previous.sources()
                 if not sources and self._allow_private is False and request.proxy is None:
                     sources = ["an unknown address"]
                 self._check(request, sources)
@@ -96,13 +112,6 @@ class AddressGuard:
                 raise PrivateAddressError(
                     f"{request.url.host} is at {address}, which is not public, and {why}"
                 )
-
-
-async def _sources(request: ClientRequest, page: Page) -> list[str]:
-    """Where a response came from. Through a proxy, or from an old store, only its name tells."""
-    if page.peer is not None:
-        return [page.peer]
-    return await _addresses_of_host(request, may_ask=not page.cache.offline)
 
 
 async def _addresses_of_host(request: ClientRequest, may_ask: bool = True) -> list[str]:
