@@ -8,4 +8,5 @@ project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
 extras = project["optional-dependencies"]
 needed = [extras[name] for name in ("documents", "sqlite", "redis", "otel")]
 for requirement in sorted({*project["dependencies"], *(it for group in needed for it in group)}):
-    print(re.sub(r"(?:\[.*\])?>=([\d.]+).*", r"==\1", requirement))
+    if not requirement.startswith("fetchcache"):
+        print(re.sub(r"(?:\[.*\])?>=([\d.]+).*", r"==\1", requirement))

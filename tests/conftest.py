@@ -20,6 +20,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--eager", action="store_true", help="use asyncio's eager task factory (3.12+)"
+    )
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
@@ -53,10 +59,12 @@ def now(monkeypatch):
 
 
 @pytest.fixture
-async def loop_errors():
+async def loop_errors(request):
     """Fails the test if the loop logs anything, such as an exception that was never retrieved."""
-    logged = []
-    asyncio.get_running_loop().set_exception_handler(lambda loop, context: logged.append(context))
+    logged, loop = [], asyncio.get_running_loop()
+    if request.config.getoption("--eager"):
+        loop.set_task_factory(asyncio.eager_task_factory)
+    loop.set_exception_handler(lambda loop, context: logged.append(context))
     yield
     gc.collect(1)
     assert logged == []

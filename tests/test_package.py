@@ -46,6 +46,19 @@ def test_imports_point_down():
                 assert imported <= layer_of(module), f"{module} imports {name}"
 
 
+def test_the_http_rules_know_no_client_library():
+    rules = [name for name in SOURCES if layer_of(name) <= layer_of("http")]
+    assert "http.decide" in rules
+    assert [it for name in rules for it in imports(SOURCES[name]) if it.startswith("aiohttp")] == []
+
+
+def test_every_class_says_what_it_is():
+    nodes = [node for tree in SOURCES.values() for node in ast.walk(tree)]
+    assert [
+        it.name for it in nodes if isinstance(it, ast.ClassDef) and not ast.get_docstring(it)
+    ] == []
+
+
 def test_importing_loads_no_heavy_library():
     loaded = python("-c", "from fetchcache import *; import sys; print(*sys.modules)").split()
     assert not {"aiohttp", "tenacity", "redis", "trafilatura", "msgspec", "yarl"} & set(loaded)

@@ -320,3 +320,19 @@ def test_keys_are_the_same_in_every_process():
     code = "from fetchcache.keys.call import *; print(call_key('t', 'x', ({'a', 'b', 'c', 1},)))"
     keys = {python("-c", code, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"}
     assert len(keys) == 1
+
+
+async def test_clearing_the_session_does_not_disturb_a_call(session):
+    gate, runs = asyncio.Event(), []
+
+    @deduped(tool="read", verify=False)
+    async def read():
+        runs.append(1)
+        await gate.wait()
+        return "output " * 100
+
+    first = await spawn(read())
+    await session.clear()
+    second = await spawn(read())
+    gate.set()
+    assert ([isinstance(await it, Stub) for it in (first, second)], runs) == ([False, True], [1])
