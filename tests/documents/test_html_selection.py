@@ -83,3 +83,21 @@ def test_markdown_leads_from_a_landing_page_to_its_pdf(head, side):
     landing = page(f"<article>{paragraphs('Ann')}</article>{side}", STORY + head)
     assert read(landing, format="markdown").text.endswith("\n\n[PDF](http://h/paper/7)")
     assert "PDF" not in read(landing).text
+
+
+def test_an_article_that_goes_on_in_a_second_one():
+    parts = f"<article>{paragraphs('Ann', 8)}</article><article>{paragraphs('Bob', 2)}</article>"
+    assert read(page(parts)).text == read(paragraphs("Ann", 8) + paragraphs("Bob", 2)).text
+
+
+def test_a_paper_keeps_its_related_work_and_its_numbered_figures():
+    related = f'<div id="related-work"><h2>2. Related Work</h2>{paragraphs("Bob", 2)}</div>'
+    figure = "<figure><img src=a.png><figcaption>{}</figcaption></figure>".format
+    figures = figure("Figure 1: Fronds") + figure("Photo by Cy")
+    text = read(page(f"<article>{paragraphs('Ann', 8)}{figures}{related}</article>")).text
+    assert [it in text for it in ("Bob 1", "Figure 1", "Photo")] == [True, True, False]
+
+
+def test_markdown_keeps_an_articles_links_that_stand_alone():
+    story = page(f"<article>{paragraphs('Ann')}<p><a href=/data>The data</a></p></article>")
+    assert read(story, format="markdown").text.endswith("\n\n[The data](http://h/data)")

@@ -140,6 +140,7 @@ def test_markdown():
         "```python\npass\n```",
     ]
     assert markdown_of('<base href="/v2/"><a href=a>A</a>') == "[A](http://h/v2/a)"
+    assert markdown_of("a_<wbr>b!<a href=/>A</a>") == "a_b\\![A](http://h/)"
 
 
 PIECES = [*"ab1 .*_`#>-+=[]()<&;!~|\\:", "&amp;", "<b>", "1. ", "---", "```"]

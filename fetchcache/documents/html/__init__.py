@@ -32,10 +32,11 @@ def read_html(source: str, url: str, format: Format) -> Content:
     adopt_aria_tables(root)
     writer = BlockWriter(format == "markdown", _base_url(root, url))
     writer.write_block(root, "html")
-    blocks = main_blocks(Layout(root, writer.blocks, writer.regions), statements)
+    layout = Layout(root, writer.blocks, writer.regions)
+    blocks = main_blocks(layout, statements, keep_links=writer.markdown)
     if (shown := sum(len(block.plain) for block in blocks)) < _STUB:
         blocks = _stated_body(statements, 2 * shown, format, url) or blocks
-    if format == "markdown":
+    if writer.markdown:
         blocks += _links_to_pdf(writer, blocks, statements)
     if not blocks:
         raise ValueError("it has no text")

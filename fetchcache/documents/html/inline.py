@@ -147,6 +147,8 @@ class InlineWriter:
             text = "".join(parts[start:])
             before = parts[start - 1][-1:] if start else ""
             marked = notation.code_span(text) if is_code else self._mark(text, tag, before, element)
+            if before == "!" and marked.startswith("[") and self.markdown:  # or it is a picture
+                parts[start - 1] = parts[start - 1][:-1] + "\\!"
             parts[start:] = [marked]
         return None
 

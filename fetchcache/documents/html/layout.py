@@ -1,5 +1,6 @@
 """What a page's markup says of its blocks: which are furniture, and where the content lies."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate
@@ -11,6 +12,7 @@ from fetchcache.documents.html.parsing import Element
 
 _SHORTEST_PROSE = 50  # characters, spaces aside: anything shorter may be a label or a button
 _LEAST_CONTENT = 200
+_NUMBERED = re.compile(r"(?:fig(?:ure|ura)?|tab(?:le|elle|la)|abb(?:ildung)?|chart)\.?\d", re.I)
 
 
 class Tally:
@@ -34,6 +36,9 @@ class Layout:
         self.marks = [Furniture.NO] * len(blocks)
         self.furniture: list[Region] = []
         self.prose = Tally(map(_prose, blocks))
+        self._linked = Tally(it.linked for it in blocks)
+        self._code = [n for n, it in enumerate(blocks) if it.kind == "code"]
+        self._tables = [n for n, it in enumerate(blocks) if it.kind == "table" and not it.linked]
         self._mains = [it for it in regions if it.tag == "main" or it.element.get("role") == "main"]
         self._mark_furniture()
         self.main = self._marked_content()
@@ -68,18 +73,25 @@ class Layout:
             self.prose = Tally(rest)
         else:
             comments = []
-        code = [n for n, block in enumerate(self.blocks) if block.kind == "code"]
-        tables = [n for n, it in enumerate(self.blocks) if it.kind == "table" and not it.linked]
         for region, mark in sorted(marked, key=lambda pair: pair[1]):
-            most = 0.2 if _holds(region, self.headlines) else 0.5
-            is_content = _holds(region, code) or (
-                mark < Furniture.SURELY and _holds(region, tables)
-            )
-            outweighs = self.prose.within(region) > most * self.prose.total
-            if mark != Furniture.COMMENTS and not (is_content or outweighs):
+            if mark != Furniture.COMMENTS and not self._is_content(region, mark):
                 self._mark(region, mark)
         for region in comments:
             self._mark(region, Furniture.COMMENTS)
+
+    def _is_content(self, region: Region, mark: Furniture) -> bool:
+        """Whether what it holds belies its mark."""
+        prose, first = self.prose.within(region), self.blocks[region.start]
+        if prose > (0.2 if _holds(region, self.headlines) else 0.5) * self.prose.total:
+            return True
+        if _holds(region, self._code) or (mark < Furniture.SURELY and _holds(region, self._tables)):
+            return True
+        if mark == Furniture.CAPTION:  # the text refers to a figure that has a number
+            return bool(_NUMBERED.match(first.plain))
+        # A section that is named after its heading, such as "related-work".
+        is_named = _letters(first.plain) in map(_letters, region.element.values())
+        is_prose = self._linked.within(region) < 0.2 * prose and prose >= _LEAST_CONTENT
+        return first.kind == "heading" and is_named and is_prose
 
     def _mark(self, region: Region, mark: Furniture) -> None:
         self.marks[region.start : region.end] = [mark] * (region.end - region.start)
@@ -97,10 +109,23 @@ class Layout:
                 candidates, key=lambda it: (free.within(it), it.end - it.start), default=None
             )
             if best and free.within(best) >= least * free.total:
-                return best
+                return self._with_sequels(best, free) if candidates is articles else best
             if best and best in self._mains and free.total < 5 * _LEAST_CONTENT:
                 return best  # an index has less prose than the footer under it
         return None
+
+    def _with_sequels(self, article: Region, free: Tally) -> Region:
+        """A later `article` that opens with prose is more of this one. A teaser has a heading."""
+        ends = [
+            it.end
+            for it in self.regions
+            if it.tag == "article"
+            and it.start >= article.end
+            and it.element.get("class") == article.element.get("class")
+            and free.each[it.start]
+            and not self.blocks[it.start].linked
+        ]
+        return article._replace(end=max(ends)) if ends else article
 
 
 def _prose(block: Block) -> int:
@@ -108,6 +133,10 @@ def _prose(block: Block) -> int:
     if block.kind in ("code", "table"):
         return max(unlinked, 0)
     return unlinked if unlinked >= _SHORTEST_PROSE and block.kind != "heading" else 0
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalpha, text[:100])).lower()
 
 
 def _holds(region: Region, sorted_blocks: list[int]) -> bool:

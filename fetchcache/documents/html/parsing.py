@@ -34,9 +34,10 @@ def parse(source: str) -> Element:
     if root is None and not (stopped and data.strip()):
         raise ValueError("there is no HTML in it")
     if stopped or root.xpath(f"boolean({_TOO_DEEP})"):
-        return etree.fromstring(data, _parser(huge_tree=True, target=_ShallowTree()))
+        root = etree.fromstring(data, _parser(huge_tree=True, target=_ShallowTree()))
     # What follows a stray </html> is parsed as another root, and a browser shows it.
     root.extend(list(root.itersiblings()))
+    etree.strip_tags(root, "wbr")  # which would cut a word in two
     return root
 
 

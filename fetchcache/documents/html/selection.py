@@ -20,7 +20,8 @@ _SHORT_ARTICLE = 600  # characters of prose
 _LONGEST_LEAD = 15  # blocks between the headline and the body
 
 
-def main_blocks(layout: Layout, statements: Statements) -> list[Block]:
+def main_blocks(layout: Layout, statements: Statements, keep_links: bool) -> list[Block]:
+    """With `keep_links`, an article keeps the blocks within it that are nothing but links."""
     if not layout.blocks:
         return []
     scope, is_article = layout.main or layout.regions[-1], statements.is_article
@@ -29,7 +30,7 @@ def main_blocks(layout: Layout, statements: Statements) -> list[Block]:
         least = Furniture.PERHAPS if is_article or not layout.main else Furniture.SURELY
         kept = [n for n in range(scope.start, scope.end) if layout.marks[n] < least]
     else:
-        kept = _Article(layout, scope, is_technical).blocks()
+        kept = _Article(layout, scope, is_technical, keep_links).blocks()
     return [layout.blocks[n] for n in kept] or layout.blocks
 
 
@@ -60,10 +61,10 @@ def _is_sentence(block: Block) -> bool:
 class _Article:
     """Finds the article among teasers, bylines and buttons. Blocks go by their numbers."""
 
-    def __init__(self, layout: Layout, scope: Region, is_technical: bool) -> None:
+    def __init__(self, layout: Layout, scope: Region, is_technical: bool, keep_links: bool) -> None:
         self._layout, self._scope, self._is_technical = layout, scope, is_technical
-        self._blocks = layout.blocks
-        self._regions = [it for it in layout.regions if _is_inside(it, scope)]
+        self._blocks, self._keep_links = layout.blocks, keep_links
+        self._regions = [*(it for it in layout.regions if _is_inside(it, scope)), scope]
         self._scores = Tally(map(_score, layout.blocks, layout.marks))
 
     def blocks(self) -> list[int]:
@@ -104,7 +105,7 @@ class _Article:
         mark, block = self._layout.marks[number], self._blocks[number]
         if self._is_technical:
             return mark <= Furniture.CAPTION
-        return not mark and (block.kind == "table" or not _is_links(block))
+        return not mark and (self._keep_links or block.kind == "table" or not _is_links(block))
 
     def _prose_in(self, numbers: list[int]) -> float:
         return sum(self._layout.prose.each[n] for n in numbers)
@@ -136,6 +137,7 @@ class _Article:
             if solid[0] <= n <= solid[-1]
             or blocks[n].kind == "item"
             or _is_sentence(blocks[n])
+            or (self._keep_links and n > solid[0] and blocks[n].linked)
             or (blocks[n].kind == "heading" and (n < solid[0] or self._heads_more(n, kept)))
         ]
 
