@@ -101,3 +101,8 @@ def test_a_paper_keeps_its_related_work_and_its_numbered_figures():
 def test_markdown_keeps_an_articles_links_that_stand_alone():
     story = page(f"<article>{paragraphs('Ann')}<p><a href=/data>The data</a></p></article>")
     assert read(story, format="markdown").text.endswith("\n\n[The data](http://h/data)")
+
+
+def test_a_link_left_open_does_not_make_a_menu_of_the_rest():
+    story = page(f"<article>{paragraphs('Ann', 8)}<a href=/more>{paragraphs('Bob')}</article>")
+    assert read(story).text == read(paragraphs("Ann", 8) + paragraphs("Bob")).text

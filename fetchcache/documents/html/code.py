@@ -58,7 +58,7 @@ def is_code_of_several_lines(code: Element) -> bool:
 
 
 def code_of(element: Element) -> str:
-    parts = [element.text or ""] if element.tag != "table" else []
+    parts = [_shown(element.text, element.tag)]
     _collect(element, parts)
     code = "".join(parts).replace("\xa0", " ").rstrip()
     indent = code[: len(code) - len(code.lstrip())]
@@ -79,8 +79,12 @@ def _role(names: str) -> str:
     return "gutter" if _GUTTER.search(names) else "line" if _LINE.search(names) else ""
 
 
+def _shown(text: str | None, within: str) -> str:
+    """The spaces between a table's cells are the markup's own."""
+    return "" if not text or (within in ("table", "tbody", "tr") and text.isspace()) else text
+
+
 def _collect(element: Element, parts: list[str]) -> None:
-    between_cells = element.tag in ("table", "tbody", "tr")
     for child in element:
         tag, role = child.tag, _role(child.get("class", ""))
         tail = child.tail
@@ -96,11 +100,11 @@ def _collect(element: Element, parts: list[str]) -> None:
                 tail = tail.lstrip()  # the markup's own indentation
             tail = tail and tail.removeprefix("\n")
         else:
-            if child.text and tag != "tbody":
-                parts.append(child.text)
+            if text := _shown(child.text, tag):
+                parts.append(text)
             if len(child):
                 _collect(child, parts)
-        if tail and not between_cells:
+        if tail := _shown(tail, element.tag):
             parts.append(tail)
 
 
@@ -110,8 +114,8 @@ def _collect_line(line: Element, parts: list[str]) -> None:
     if parts and not parts[-1].endswith("\n"):
         parts.append("\n")
     before = len(parts)
-    if line.text and line.tag != "tr":
-        parts.append(line.text)
+    if text := _shown(line.text, line.tag):
+        parts.append(text)
     _collect(line, parts)
     if len(parts) == before or not parts[-1].endswith("\n"):
         parts.append("\n")

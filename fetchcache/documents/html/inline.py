@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 
 from fetchcache.documents.html import notation
 from fetchcache.documents.html.formulas import FORMULA
@@ -54,6 +55,11 @@ def _acts_as(element: Element, tag: str) -> str:
             if found := _SCRIPT_STYLE.search(value):
                 tag = found[1].lower()
     return tag
+
+
+def _was_left_open(link: Element) -> bool:
+    """Such a link holds what follows it, which is no menu for that."""
+    return next(islice(link.iter("p", "br"), 3, None), None) is not None
 
 
 class InlineWriter:
@@ -132,7 +138,7 @@ class InlineWriter:
 
     def _write_marked(self, element: Element, tag: str) -> None:
         href = element.get("href") if tag == "a" else ""
-        if href is None:
+        if href is None or (href and len(element) and _was_left_open(element)):
             return self.write_children(element)
         if href.startswith("#") and element.text in _PERMALINK_SIGNS:
             return None

@@ -99,9 +99,9 @@ class Layout:
             self.furniture.append(region)
 
     def _marked_content(self) -> Region | None:
-        free = Tally(
-            0 if mark else it for it, mark in zip(self.prose.each, self.marks, strict=True)
-        )
+        # A page of short lines has no prose to go by.
+        sizes = self.prose.each if self.prose.total else [len(it.plain) for it in self.blocks]
+        free = Tally(0 if mark else it for it, mark in zip(sizes, self.marks, strict=True))
         articles = [it for it in self.regions if it.tag == "article"]
         # Teasers are articles too, so one must hold most of the page to be its content.
         for candidates, least in ((self._mains, 0.3), (articles, 0.7)):
@@ -109,12 +109,12 @@ class Layout:
                 candidates, key=lambda it: (free.within(it), it.end - it.start), default=None
             )
             if best and free.within(best) >= least * free.total:
-                return self._with_sequels(best, free) if candidates is articles else best
-            if best and best in self._mains and free.total < 5 * _LEAST_CONTENT:
+                return self._with_sequels(best) if candidates is articles else best
+            if best and best in self._mains and self.prose.total < 5 * _LEAST_CONTENT:
                 return best  # an index has less prose than the footer under it
         return None
 
-    def _with_sequels(self, article: Region, free: Tally) -> Region:
+    def _with_sequels(self, article: Region) -> Region:
         """A later `article` that opens with prose is more of this one. A teaser has a heading."""
         ends = [
             it.end
@@ -122,7 +122,8 @@ class Layout:
             if it.tag == "article"
             and it.start >= article.end
             and it.element.get("class") == article.element.get("class")
-            and free.each[it.start]
+            and self.prose.each[it.start]
+            and not self.marks[it.start]
             and not self.blocks[it.start].linked
         ]
         return article._replace(end=max(ends)) if ends else article
