@@ -11,9 +11,15 @@ from fetchcache.keys.secrets import hash_escaped_parameters
 
 log = logging.getLogger("fetchcache")
 
-Kind = Literal["hit", "join", "miss", "retry", "error", "eviction", "stale", "stub", "store_error"]
+Kind = Literal[
+    "hit", "join", "miss", "retry", "wait", "error", "eviction", "stale", "stub",
+    "store_error", "store_full",
+]  # fmt: skip
 
-_RARE = ("errors", "retries", "evictions", "stale", "store_errors", "unstored", "claims", "stubs")
+_RARE = (
+    "errors", "retries", "waits", "evictions", "stale", "store_errors", "unstored",
+    "claims", "stubs",
+)  # fmt: skip
 
 
 class Event(NamedTuple):
@@ -26,6 +32,7 @@ class Event(NamedTuple):
     seconds: float = 0.0
     tokens: int = 0
     error: str | None = None
+    host: str | None = None  # of a wait, with its port unless that is the default
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +55,7 @@ class Stats:
     stale: int = 0
     store_errors: int = 0
     unstored: int = 0
+    waits: int = 0
 
     def __str__(self) -> str:
         shown = ["hits", "coalesced", "misses", *(name for name in _RARE if getattr(self, name))]
@@ -73,7 +81,7 @@ class Meter:
         self.hook = hook
         self.hits = self.coalesced = self.misses = self.errors = self.retries = 0
         self.evictions = self.stale = self.store_errors = self.unstored = self.claims = 0
-        self.stubs = self.tokens_saved = self.bytes_saved = 0
+        self.waits = self.stubs = self.tokens_saved = self.bytes_saved = 0
         self.seconds_saved = 0.0
         self._hook_failed = False
 
@@ -94,13 +102,22 @@ class Meter:
         self.retries += 1
         self.emit_for("retry", key, seconds=wait, error=error)
 
+    def count_error(self, key: CacheKey, kind: type[BaseException]) -> None:
+        """For a failure that no flight raises: an error status, or a request sent on its own."""
+        self.errors += 1
+        self.emit_for("error", key, error=kind)
+
+    def count_wait(self, host: str, seconds: float) -> None:
+        self.waits += 1
+        self._tell(Event("wait", "hosts", host, seconds=seconds, host=host))
+
     def emit_for(
         self,
         kind: Kind,
         key: CacheKey,
         size: int = 0,
         seconds: float = 0.0,
-        error: BaseException | None = None,
+        error: BaseException | type[BaseException] | None = None,
     ) -> None:
         self.emit(kind, key.namespace, key.name, size, seconds, error=error)
 
@@ -112,15 +129,20 @@ class Meter:
         size: int = 0,
         seconds: float = 0.0,
         tokens: int = 0,
-        error: BaseException | None = None,
+        error: BaseException | type[BaseException] | None = None,
     ) -> None:
         if self.hook is None:
             return
         if isinstance(key, str) and "%" in key:
             key = hash_escaped_parameters(key)
-        name = None if error is None else type(error).__name__
+        cause = type(error) if isinstance(error, BaseException) else error
+        name = None if cause is None else cause.__name__
+        self._tell(Event(kind, str(namespace), key, size, seconds, tokens, name))
+
+    def _tell(self, event: Event) -> None:
         try:
-            self.hook(Event(kind, str(namespace), key, size, seconds, tokens, name))
+            if self.hook is not None:
+                self.hook(event)
         except Exception as failure:
             if not self._hook_failed:
                 self._hook_failed = True

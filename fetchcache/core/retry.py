@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import inspect
 import random
-import socket
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
+from fetchcache.core.transient import TRANSIENT_STATUSES as TRANSIENT_STATUSES
+from fetchcache.core.transient import causes, is_transient
+from fetchcache.errors import WaitTooLongError
 from fetchcache.support import clock, options
 
 if TYPE_CHECKING:
@@ -16,14 +20,8 @@ if TYPE_CHECKING:
 
 RetryOn = type[BaseException] | tuple[type[BaseException], ...] | Callable[[BaseException], bool]
 
-TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 _FIRST_WAIT = 0.2
-# aiohttp's and httpx's classes, by name, so that neither is imported.
-_TRANSIENT_NAMES = frozenset({
-    "ClientConnectionError", "ClientPayloadError",
-    "NetworkError", "TimeoutException", "RemoteProtocolError",
-})  # fmt: skip
-_PERMANENT_NAMES = frozenset({"ClientSSLError", "ServerFingerprintMismatch"})
+_RETRIED_STATUS = re.compile(r"fetchcache;[^,]*; attempts=\d+[^,]*\Z")  # in Cache-Status
 
 # These policies act only on errors, so a first attempt that succeeds can skip tenacity.
 _error_only: WeakSet[AsyncRetrying] = WeakSet()
@@ -41,9 +39,10 @@ def retrying(
 ) -> AsyncRetrying:
     """A policy of `attempts` tries in all, with exponential backoff and jitter.
 
-    It retries connection errors, timeouts and statuses 408, 429, 500, 502, 503 and 504, or else
-    what `on` names: exception classes or a predicate. It waits as long as `Retry-After` asks,
-    and gives up at once if that is over `max_wait`.
+    It retries connection errors, timeouts and statuses 408, 429, 500, 502 to 504 and 520 to 524,
+    or else what `on` names: exception classes or a predicate. It waits as long as `Retry-After`
+    asks, and gives up at once if that is over `max_wait`. It never retries what a wrapped client
+    already has.
     """
     import tenacity
 
@@ -51,14 +50,18 @@ def retrying(
     limit = clock.seconds("max_wait", max_wait, zero=True)
 
     def asked(state: RetryCallState) -> float:
-        return retry_after(_header(state.outcome and state.outcome.exception())) or 0.0
+        error = state.outcome and state.outcome.exception()
+        if isinstance(error, WaitTooLongError):
+            return error.seconds
+        return retry_after(_header(error, "Retry-After")) or 0.0
 
     def wait(state: RetryCallState) -> float:
         ceiling = min(limit, _FIRST_WAIT * 2.0 ** min(state.attempt_number - 1, 30))
         return max(asked(state), random.uniform(ceiling / 2, ceiling))
 
+    is_wanted = _predicate(on)
     policy = tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception(_predicate(on)),
+        retry=tenacity.retry_if_exception(lambda it: is_wanted(it) and not was_retried(it)),
         stop=lambda state: state.attempt_number >= attempts or asked(state) > limit,
         wait=wait,
         reraise=True,
@@ -79,24 +82,23 @@ def _predicate(on: RetryOn | None) -> Callable[[BaseException], bool]:
     return lambda error: isinstance(error, kinds)
 
 
-def is_transient(error: BaseException) -> bool:
-    for holder in (error, getattr(error, "response", None)):
-        for name in ("status", "status_code"):
-            if isinstance(status := getattr(holder, name, None), int):
-                return status in TRANSIENT_STATUSES
-    names = {kind.__name__ for kind in type(error).__mro__}
-    if names & _PERMANENT_NAMES:
-        return False
-    return isinstance(error, ConnectionError | TimeoutError | socket.gaierror) or bool(
-        names & _TRANSIENT_NAMES
+def mark_retried(error: BaseException) -> None:
+    vars(error)["fetchcache_retried"] = True
+
+
+def was_retried(error: BaseException) -> bool:
+    """By a wrapped client, which marks its errors, and says so in a response's Cache-Status."""
+    return any(
+        "fetchcache_retried" in vars(it) or _RETRIED_STATUS.search(_header(it, "Cache-Status"))
+        for it in causes(error)
     )
 
 
-def _header(error: object) -> str | None:
+def _header(error: object, name: str) -> str:
     for holder in (error, getattr(error, "response", None)):
-        if headers := getattr(holder, "headers", None):
-            return str(headers.get("Retry-After") or headers.get("retry-after") or "")
-    return None
+        if hasattr(headers := getattr(holder, "headers", None), "get") and headers:
+            return str(headers.get(name) or headers.get(name.lower()) or "")
+    return ""
 
 
 def retry_after(header: str | None) -> float | None:
@@ -122,14 +124,21 @@ def checked_policy(policy: AsyncRetrying | None) -> AsyncRetrying | None:
 
 async def run_retrying(
     policy: AsyncRetrying,
-    attempt: Callable[[], Awaitable[Any]],
+    attempt: partial[Any],
     on_retry: Callable[[BaseException | None, float], None],
+    as_error: Callable[[Any], Exception | None] | None = None,
 ) -> Any:
-    """Run `attempt` under a private copy of `policy`. The last error is raised as it was."""
+    """Run `attempt` under a private copy of `policy`. The last error is raised as it was.
+
+    A result that the policy lets pass is shown to it again as `as_error(result)`, if that is one.
+    """
     failed: list[Exception] = []
     if policy in _error_only:
         try:
-            return await attempt()
+            result = await attempt()
+            if as_error is None or (failure := as_error(result)) is None:
+                return result
+            failed.append(failure)
         except Exception as error:
             failed.append(error)
 
@@ -138,22 +147,45 @@ async def run_retrying(
             raise failed.pop()
         return await attempt()
 
+    return await _private_copy(policy, attempt, on_retry, as_error)(next_attempt)
+
+
+def _private_copy(
+    policy: AsyncRetrying,
+    attempt: partial[Any],
+    on_retry: Callable[[BaseException | None, float], None],
+    as_error: Callable[[Any], Exception | None] | None,
+) -> AsyncRetrying:
+    async def before(state: RetryCallState) -> None:
+        function: Any = attempt.func
+        state.fn, state.args, state.kwargs = function, attempt.args, attempt.keywords
+        await _resolved(policy.before(state))
+
+    async def retry(state: RetryCallState) -> bool:
+        assert state.outcome is not None
+        has_failed = _failure(state) is not None
+        wanted = bool(await _resolved(policy.retry(state)))
+        if wanted or has_failed or not (error := as_error and as_error(state.outcome.result())):
+            return wanted
+        state.set_exception((type(error), error, None))
+        return bool(await _resolved(policy.retry(state)))
+
     async def before_sleep(state: RetryCallState) -> None:
         on_retry(_failure(state), state.upcoming_sleep)
         if policy.before_sleep is not None:
             await _resolved(policy.before_sleep(state))
 
     async def give_up(state: RetryCallState) -> Fallback:
-        _failure(state)
         assert policy.retry_error_callback is not None
         return Fallback(await _resolved(policy.retry_error_callback(state)))
 
-    private = policy.copy(
+    return policy.copy(
+        before=before,
+        retry=retry,
         before_sleep=before_sleep,
         reraise=True,
         retry_error_callback=policy.retry_error_callback and give_up,
     )
-    return await private(next_attempt)
 
 
 def _failure(state: RetryCallState) -> BaseException | None:

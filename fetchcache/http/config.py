@@ -9,6 +9,7 @@ from yarl import URL
 
 from fetchcache.core.freshness import Limits
 from fetchcache.core.retry import checked_policy
+from fetchcache.hosts.politeness import Politeness
 from fetchcache.keys.url import UrlRules, register_for_responses
 from fetchcache.support import clock, options
 
@@ -45,6 +46,8 @@ class Config:
         identity: str | None,
         safe_post: Callable[[URL], object] | None,
         retry: AsyncRetrying | None,
+        politeness: Politeness | None,
+        inner: Iterable[Any],
         rules: UrlRules,
         max_body: int,
         ignore_headers: Iterable[str],
@@ -61,6 +64,8 @@ class Config:
             raise TypeError("keep must be a function of the response")
         if identity is not None and not options.text("identity", identity):
             raise ValueError("identity can't be empty: it is a name for this client")
+        if politeness is not None and not isinstance(politeness, Politeness):
+            raise TypeError(f"politeness must be a Politeness, not {type(politeness).__name__}")
         self._ttl_of = ttl if callable(ttl) else None
         self._ttl = None if callable(ttl) else clock.optional_seconds("ttl", ttl)
         options.plain_functions(ttl=self._ttl_of, safe_post=safe_post)
@@ -68,6 +73,11 @@ class Config:
         self.identity = identity
         self.safe_post = safe_post
         self.retry = checked_policy(retry)
+        self.politeness = politeness
+        every = [politeness, *(politeness.hosts or {}).values()] if politeness else []
+        self.obeys_robots = any(it.robots for it in every)
+        self.longest_pause = math.inf  # for a client that times its requests by other means
+        self.inner = _middlewares(inner)
         self.rules = register_for_responses(rules)
         self.max_body = options.whole_number("max_body", max_body, least=0)
         named = {name.lower() for name in options.names("ignore_headers", ignore_headers)}
@@ -111,3 +121,9 @@ class Config:
         if ttl is None:
             ttl = DEFAULT_TTL if self._freshness == "session" else math.inf
         return Policy(by_origin, Limits(ttl, self.stale_while_revalidate, self.stale_if_error))
+
+
+def _middlewares(inner: Iterable[Any]) -> tuple[Any, ...]:
+    if not isinstance(inner, Iterable) or not all(map(callable, found := tuple(inner))):
+        raise TypeError("inner must be a list of client middlewares, such as [limiter]")
+    return found

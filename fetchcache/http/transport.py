@@ -45,6 +45,8 @@ class LiveResponse(Protocol):
 class Transport(Protocol):
     """One caller's client, ready to send that caller's request."""
 
+    deadline: float  # when the caller's total timeout ends, by `clock.monotonic`
+
     @property
     def closed(self) -> bool: ...
 
@@ -73,6 +75,9 @@ class Transport(Protocol):
 
         A `shared` one is sent for all who wait, so its caller's timeout doesn't end it.
         """
+
+    def check_pause(self, lookup: Lookup) -> None:
+        """Before joining a request: raise if that is sitting out a pause that this caller can't."""
 
     def preview(self, lookup: Lookup, response: Response, cache_status: str) -> Any:
         """The client library's own response for a whole one, to show to `keep`."""

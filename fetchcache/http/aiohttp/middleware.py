@@ -3,12 +3,19 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
-from aiohttp import ClientHandlerType, ClientRequest, ClientResponse, ClientSession
+from aiohttp import (
+    ClientHandlerType,
+    ClientMiddlewareType,
+    ClientRequest,
+    ClientResponse,
+    ClientSession,
+)
 from tenacity import AsyncRetrying
 from yarl import URL
 
 from fetchcache.core.events import log
 from fetchcache.core.retry import retrying
+from fetchcache.hosts.politeness import Politeness
 from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.hop import Caching
 from fetchcache.http.aiohttp.transport import AiohttpTransport
@@ -29,6 +36,7 @@ class CacheMiddleware:
     With a `ttl`, here or on the session, you decide how long a response is reused. With none,
     its origin does. `identity` names one known client, whose responses may then be stored.
     `safe_post(url)` marks read-only POSTs, and `keep(response)` can refuse to store a response.
+    `politeness` limits what each host is asked, and the `inner` middlewares run for each attempt.
 
     It uses `session`, else the current session, else the one that was current when it was made,
     else one that lives as long as the client.
@@ -43,6 +51,8 @@ class CacheMiddleware:
         identity: str | None = None,
         safe_post: Callable[[URL], object] | None = None,
         retry: AsyncRetrying | None = _DEFAULT_RETRY,
+        politeness: Politeness | None = None,
+        inner: Iterable[ClientMiddlewareType] = (),
         rules: UrlRules = RESPONSE_RULES,
         max_body: int = 16 * 1024 * 1024,
         ignore_headers: Iterable[str] = (),
@@ -59,6 +69,8 @@ class CacheMiddleware:
             identity=identity,
             safe_post=safe_post,
             retry=retry,
+            politeness=politeness,
+            inner=inner,
             rules=rules,
             max_body=max_body,
             ignore_headers=ignore_headers,
@@ -67,6 +79,8 @@ class CacheMiddleware:
             stale_if_error=stale_if_error,
             stale_while_revalidate=stale_while_revalidate,
         )
+        if any(isinstance(it, CacheMiddleware) for it in config.inner):
+            raise TypeError("inner middlewares run behind the cache, so they can't include one")
         self.caching = Caching(config, session, current())  # not for users
         self._warned = False
 

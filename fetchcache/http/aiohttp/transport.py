@@ -1,5 +1,6 @@
 """Sending through an aiohttp client."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,19 +12,25 @@ from aiohttp import (
     DummyCookieJar,
 )
 
+from fetchcache.hosts.gate import Gate
 from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.attempts import Attempts
+from fetchcache.http.aiohttp.errors import host_paused
+from fetchcache.http.aiohttp.gated import turn_for
 from fetchcache.http.aiohttp.live import AiohttpLive
 from fetchcache.http.answers import Answer
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import Response
+from fetchcache.support import clock
 from fetchcache.support.identity import identity
 
 
 class AiohttpTransport:
-    """A `Transport` for one aiohttp request. The `inner` middlewares run for each attempt."""
+    """A `Transport` for one aiohttp request. `inner` runs for each attempt, behind the gate."""
 
-    __slots__ = ("client", "handler", "inner", "request", "settings")
+    crawl_delay = 0.0
+    is_for_robots = False
+    is_on_the_wire = False  # and so no longer held up by its host's pause
 
     def __init__(
         self,
@@ -37,6 +44,7 @@ class AiohttpTransport:
         self.settings = settings
         self.inner = inner
         self.client = request.session
+        self.deadline = clock.monotonic() + (settings.timeout.total or math.inf)
 
     @property
     def closed(self) -> bool:
@@ -72,8 +80,17 @@ class AiohttpTransport:
         request = compat.untimed_copy(self.request) if shared else self.request
         if conditions:
             request.headers.update(conditions)
-        handler = compat.chain(self.handler, self.inner)
-        return await Attempts(lookup, request, handler, self.settings, shared).run()
+        return await Attempts(lookup, self, request, shared).run()
+
+    def check_pause(self, lookup: Lookup) -> None:
+        flight = lookup.cache.flights.here().find(lookup.key)
+        if flight is None or flight.loader.lookup.transport.is_on_the_wire:
+            return
+        gate = lookup.session.part(Gate)
+        if gate.hosts:
+            turn = turn_for(self.request, self, lookup.config)
+            if (left := gate.pause_left(turn)) and clock.monotonic() + left > self.deadline:
+                raise host_paused(turn.host, left, is_pause=True)
 
     def preview(self, lookup: Lookup, response: Response, cache_status: str) -> Any:
         return responses.deliver(Answer(lookup, response, cache_status))

@@ -1,0 +1,62 @@
+"""The rate and the pauses that the workers of a session share through its store."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from fetchcache.hosts.host import EVERY_TOKEN
+from fetchcache.hosts.line import Turn
+from fetchcache.support import clock
+
+NEWS_SECONDS = 0.05  # how long what the store said of a pause is believed
+
+_Reply = asyncio.Future[tuple[float, float] | None]
+
+
+class Fleet:
+    """Tells the store of pauses, and calls `on_pause(host, token, seconds)` for the others'."""
+
+    def __init__(self, tier: Any, on_pause: Callable[[str, str, float], object]) -> None:
+        self._tier = tier
+        self._on_pause = on_pause
+        self._asked: dict[tuple[asyncio.AbstractEventLoop, str, str], _Reply] = {}
+        self._asked_at = -math.inf
+
+    def announce_pause(self, host: str, token: str, seconds: float) -> None:
+        self._tier.turn(f"{host} {token}", pause=seconds)
+
+    async def learn_pauses(self, turn: Turn) -> None:
+        now, loop = clock.monotonic(), asyncio.get_running_loop()
+        if now - self._asked_at > NEWS_SECONDS:
+            self._asked, self._asked_at = {}, now
+        asked, replies = self._asked, []
+        for token in (turn.token, EVERY_TOKEN):
+            if (reply := asked.get((loop, turn.host, token))) is None:
+                reply = asked[loop, turn.host, token] = self._ask(turn.host, token)
+            replies.append(reply)
+        for reply in reversed(replies):  # they come in order, so this waits once
+            if not reply.done():
+                await asyncio.shield(reply)
+
+    def book(self, turn: Turn, on_booked: Callable[[float], object]) -> _Reply:
+        """Take the host's next free moment. If the store is down, that is now."""
+
+        def booked(reply: _Reply) -> None:
+            wait, paused = (not reply.cancelled() and reply.result()) or (0.0, 0.0)
+            if not paused:
+                on_booked(clock.monotonic() + wait)
+
+        reply = self._ask(turn.host, EVERY_TOKEN, turn.interval)
+        reply.add_done_callback(booked)
+        return reply
+
+    def _ask(self, host: str, token: str, interval: float = 0.0) -> _Reply:
+        reply: _Reply = self._tier.turn(f"{host} {token}", interval)
+        reply.add_done_callback(partial(self._note_pause, host, token))
+        return reply
+
+    def _note_pause(self, host: str, token: str, reply: _Reply) -> None:
+        if not reply.cancelled() and (found := reply.result()) and found[1]:
+            self._on_pause(host, token, found[1])
