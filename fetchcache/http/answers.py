@@ -68,9 +68,15 @@ class CachedAnswer(Answer):
 
     record: ResponseRecord
 
-    def __init__(self, loader: OriginLoader, record: ResponseRecord, outcome: Outcome) -> None:
-        live = loader.handover if outcome is LOADED else None
-        super().__init__(loader.lookup, record.value, "hit", live)
+    def __init__(
+        self,
+        lookup: Lookup,
+        record: ResponseRecord,
+        outcome: Outcome,
+        loader: OriginLoader | None = None,
+    ) -> None:
+        """`loader` is the caller's own, if that fetched the record."""
+        Answer.__init__(self, lookup, record.value, "hit", loader.handover if loader else None)
         self.record = record
         self.outcome = outcome
         self._loader = loader
@@ -91,8 +97,8 @@ class CachedAnswer(Answer):
         return f"hit; ttl={left}" + "; detail=stale-while-revalidate" * (outcome is REVALIDATING)
 
     def _why_not_stored(self) -> str:
+        assert self._loader is not None and self._loader.flight is not None
         record, flight, cache = self.record, self._loader.flight, self.lookup.cache
-        assert flight is not None
         if record.sharing.audience < (MEMORY if cache.tier is None else STORE):
             return record.sharing.reason
         if record.arriving is not None:
@@ -104,22 +110,38 @@ class CachedAnswer(Answer):
         return "max-bytes" if cache.tier is None else "store-refused"
 
     def fields(self) -> Fields:
-        record = self.record
-        if self.outcome is not HIT or self.location or self._is_anothers():
+        if self.outcome is not HIT or self.location:
             return super().fields()
-        age = int(record.value.age())
-        if record.hit_fields is None or record.hit_fields[0] != age:
-            record.hit_fields = age, super().fields()
-        return record.hit_fields[1]
-
-    def _is_anothers(self) -> bool:
-        """Whether its cookies were meant for another client."""
-        return bool(self.response.jar) and self.response.jar != self.lookup.transport.client_id()
+        return hit_fields(self.record, self.lookup.by_origin, self._client_id())
 
     def _own_fields(self) -> Fields:
-        response, is_new = self.response, self.outcome in (LOADED, JOINED)
-        hidden = {"set-cookie"} if self._is_anothers() else set()
-        if self.lookup.by_origin and not is_new:
-            hidden |= rfc9111.connection_fields(response.headers)
-        fields = response.fields_without(hidden) if hidden else super()._own_fields()
-        return fields if is_new else with_field(fields, "Age", str(int(response.age())))
+        if self.outcome is LOADED or self.outcome is JOINED:
+            return _without_others_cookies(self.response, self._client_id())
+        return _as_reused(self.response, self.lookup.by_origin, self._client_id())
+
+    def _client_id(self) -> str:
+        return self.response.jar and self.lookup.transport.client_id()
+
+
+def hit_fields(record: ResponseRecord, by_origin: bool, client_id: str) -> Fields:
+    """The headers of a fresh hit. Hits within one second share them."""
+    response = record.value
+    case = (int(response.age()), response.jar == client_id)
+    if record.hit_fields is None or record.hit_fields[0] != case:
+        fields = with_cache_status(_as_reused(response, by_origin, client_id), "hit")
+        record.hit_fields = case, fields
+    return record.hit_fields[1]
+
+
+def _as_reused(response: Response, by_origin: bool, client_id: str) -> Fields:
+    hidden = rfc9111.connection_fields(response.headers) if by_origin else frozenset()
+    fields = _without_others_cookies(response, client_id, hidden)
+    return with_field(fields, "Age", str(int(response.age())))
+
+
+def _without_others_cookies(
+    response: Response, client_id: str, hidden: frozenset[str] = frozenset()
+) -> Fields:
+    if response.jar and response.jar != client_id:
+        hidden |= {"set-cookie"}
+    return response.fields_without(hidden) if hidden else (response.headers, response.raw_headers)

@@ -12,8 +12,8 @@ from fetchcache.core.events import log
 from fetchcache.core.freshness import Limits
 from fetchcache.core.protocols import Outcome
 from fetchcache.core.record import FAILED, KEEP, PASS, SUPERSEDE, Record
-from fetchcache.core.retry import TRANSIENT_STATUSES
 from fetchcache.core.singleflight import Flight
+from fetchcache.core.transient import TRANSIENT_STATUSES
 from fetchcache.errors import DocumentError, WaitTooLongError
 from fetchcache.http import jars, rfc9111, tags
 from fetchcache.http.advice import Adviser
@@ -65,6 +65,11 @@ class OriginLoader:
         if leader is self:
             return True
         theirs, ours = leader.lookup.transport, self.lookup.transport
+        if (
+            isinstance(error, WaitTooLongError)
+            and clock.monotonic() + error.seconds > ours.deadline
+        ):
+            return True
         # These come of the leader's own timeout, or of its refusing an address.
         is_theirs = isinstance(error, Abandoned | WaitTooLongError | DocumentError)
         return not is_theirs and (ours.closed or not theirs.closed)

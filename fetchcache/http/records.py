@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from multidict import CIMultiDict, CIMultiDictProxy
@@ -49,13 +50,13 @@ class ResponseRecord(Record):
         self.tags = ()
         self.forward = ""  # why it was fetched, for Cache-Status
         self.arriving: SharedBody | None = None  # its body, until that is whole
-        self.hit_fields: tuple[int, Fields] | None = None  # for hits at this age in seconds
+        self.hit_fields: tuple[object, Fields] | None = None  # the last, and for what case
 
     def weight(self) -> int:
-        response, key = self.value, self.key
-        fields = sum([2 * (len(name) + len(value)) + 330 for name, value in response.raw_headers])
-        lists = 40 * len(response.chunk_ends) + _TAG_BYTES * len(self.tags)
-        return super().weight() + _RESPONSE_BYTES + len(key.name) + fields + lists
+        raw, url = self.value.raw_headers, self.table[1]  # type: ignore[index]
+        fields = 2 * sum(map(len, chain.from_iterable(raw))) + 330 * len(raw)
+        lists = 40 * len(self.value.chunk_ends) + _TAG_BYTES * len(self.tags)
+        return super().weight() + _RESPONSE_BYTES + len(url) + fields + lists
 
 
 class ResponseCodec:

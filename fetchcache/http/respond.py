@@ -3,8 +3,9 @@
 from collections import OrderedDict
 
 from fetchcache.core.cache import Cache
-from fetchcache.core.freshness import EXPIRED, FALLBACK, judge
-from fetchcache.core.protocols import HIT, JOINED, LOADED
+from fetchcache.core.freshness import EXPIRED, FALLBACK, FRESH, Limits, judge
+from fetchcache.core.key import CacheKey
+from fetchcache.core.protocols import HIT, JOINED, LOADED, Outcome
 from fetchcache.errors import OfflineError
 from fetchcache.http import jars, tags
 from fetchcache.http.advice import Adviser
@@ -38,7 +39,26 @@ class Unshared:
         return bool(self.until) and self.until.get(hash(lookup.key), 0.0) > clock.monotonic()
 
 
+def plain_hit(cache: Cache, key: CacheKey, limits: Limits) -> ResponseRecord | None:
+    """A fresh record in memory that asks nothing more of a request. It is counted as a hit.
+
+    For such a record `decide` can only say to load it, and the cache only that it is a hit.
+    """
+    record: ResponseRecord | None = cache.memory.get(key)  # type: ignore[assignment]
+    if record is None or record.value.vary or record.value.set_cookies:
+        return None
+    now = clock.monotonic()
+    if now >= cache.trusted_until or judge(record, limits, now) is not FRESH:
+        return None
+    cache.memory.hit(record)
+    return record
+
+
 async def respond(lookup: Lookup) -> Answer:
+    if not (lookup.refresh or lookup.variant.obstacle) and (
+        record := plain_hit(lookup.cache, lookup.key, lookup.limits)
+    ):
+        return _serve(lookup, record, HIT)
     if lookup.cache.offline or "only-if-cached" in lookup.variant.wanted:
         return await _from_what_is_kept(lookup)
     if lookup.variant.obstacle or not lookup.limits.ttl:
@@ -49,13 +69,16 @@ async def respond(lookup: Lookup) -> Answer:
     while True:
         step, names = decide(lookup, known)
         if step is SERVE:
-            return _serve(loader, known)
+            assert known.record is not None and known.outcome is not None
+            return _serve(lookup, known.record, known.outcome, loader)
         if step is BYPASS:
             return await _go_alone(lookup)
         if step is NARROW:
             lookup.narrow_key(names)
             known = _look(lookup)
             continue
+        if known.under_way and known.record is None:
+            lookup.transport.check_pause(lookup)
         if known.lost_cookie:
             lookup.cache.memory.remove(lookup.key)  # so that the next caller joins this one
         if known.outcome is not None:  # a loader serves one flight, and the last may still run
@@ -108,12 +131,12 @@ async def _load(loader: OriginLoader, refresh: bool) -> Known:
     return Known(record, outcome, lost and jars.has_lost_cookie(lookup, record.value))
 
 
-def _serve(loader: OriginLoader, known: Known) -> Answer:
-    lookup = loader.lookup
-    assert known.record is not None and known.outcome is not None
+def _serve(
+    lookup: Lookup, record: ResponseRecord, outcome: Outcome, loader: OriginLoader | None = None
+) -> Answer:
     if lookup.config.identity and lookup.variant.cookies:
-        lookup.session.part(jars.Visits).of(lookup).signed_in |= known.outcome is HIT
-    return CachedAnswer(loader, known.record, known.outcome)
+        lookup.session.part(jars.Visits).of(lookup).signed_in |= outcome is HIT
+    return CachedAnswer(lookup, record, outcome, loader if outcome is LOADED else None)
 
 
 async def _from_what_is_kept(lookup: Lookup) -> Answer:
@@ -123,7 +146,7 @@ async def _from_what_is_kept(lookup: Lookup) -> Answer:
         while not lookup.variant.obstacle:
             record, outcome = await cache.get_stored(lookup.key, loader)
             if lookup.fits(record.value.vary):
-                return CachedAnswer(loader, record, outcome)
+                return CachedAnswer(lookup, record, outcome)
             lookup.narrow_key(record.value.vary)
     except OfflineError:
         pass

@@ -133,7 +133,8 @@ def _private_response(lookup: Lookup, response: Response, vary: tuple[str, ...])
         return "cookies"
     if any(name.startswith("header:") for name in vary):
         return "vary"
-    return "secret-header" if _shows_a_secret(lookup, response) else ""
+    has_store = lookup.cache.tier is not None  # or else the search would change nothing
+    return "secret-header" if has_store and _shows_a_secret(lookup, response) else ""
 
 
 def _sets_cookies(lookup: Lookup, response: Response) -> bool:

@@ -222,7 +222,7 @@ async def test_no_credential_reaches_an_event(origin, connect):
     client = connect(session=Session(on_event=events.append))
     url = URL(origin("/?api_key=hunter2")).with_user("ann").with_password("hunter2")
     await text(client, url, cookies={"id": "hunter2"})
-    assert [event.kind for event in events] == ["miss", "retry", "retry"]
+    assert [it.kind for it in events if it.kind != "wait"] == ["miss", "retry", "retry", "error"]
     assert "hunter2" not in repr(events)
 
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
@@ -18,6 +18,7 @@ from aiohttp import (
     ClientSession,
     ClientTimeout,
     HttpVersion,
+    RequestInfo,
     StreamReader,
     TCPConnector,
 )
@@ -25,7 +26,7 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from fetchcache.errors import FetchcacheError
-from fetchcache.http.messages import Fields, fields_of
+from fetchcache.http.messages import Fields, Response, fields_of
 
 _EXTRA_ARGUMENTS: dict[str, Any] = (
     {"stream_writer": SimpleNamespace(output_size=0)}  # since 3.14
@@ -84,7 +85,9 @@ def check(request: ClientRequest) -> None:
 
 def _check_responses(request: ClientRequest) -> None:
     names = ("_headers", "_raw_headers", "_cache", "_cookies", "_raw_cookie_headers")
-    _require(_blank(request, request.url), *names, "_closed", "_connection", "_response_eof")
+    _require(request.session, "_loop")
+    response = blank_for(request, request.url)
+    _require(response, *names, "_closed", "_connection", "_response_eof", "_timer", "_loop")
     flow = Flow()
     stream = StreamReader(flow, 1, loop=request.loop)  # type: ignore[arg-type]
     _require(stream, "_timer", "_size")
@@ -93,8 +96,8 @@ def _check_responses(request: ClientRequest) -> None:
     stream.read_nowait()
     if not paused or flow.paused:
         raise _misfit("its streams don't pause and resume as they did")
-    line, fields = (HttpVersion(1, 1), 200, "OK"), fields_of([("Set-Cookie", "a=1")])
-    response = new_response(request, request.url, line, fields, flow, 1)
+    fields = fields_of([("Set-Cookie", "a=1")])
+    begin(response, Response((1, 1), 200, "OK", *fields, 0.0), fields, flow, 1)
     if (response.headers, response.raw_headers) != fields or "a" not in response.cookies:
         raise _misfit("its responses can't be replayed")
 
@@ -276,40 +279,48 @@ def set_headers(response: ClientResponse, fields: Fields) -> None:
     response._cache.pop("raw_headers", None)
 
 
-def _blank(request: ClientRequest, url: URL) -> ClientResponse:
-    return request.response_class(
-        request.method,
+def blank_for(request: ClientRequest, url: URL) -> ClientResponse:
+    """An empty response to `request`, under its own timer."""
+    info, kind = request.request_info, request.response_class
+    return blank(kind, request.session, url, info, request._timer, request._traces)
+
+
+def blank(
+    kind: type[ClientResponse],
+    client: ClientSession,
+    url: URL,
+    info: RequestInfo,
+    timer: Any = None,
+    traces: Any = (),
+) -> ClientResponse:
+    return kind(
+        info.method,
         url,
         writer=None,
         continue100=None,
-        timer=request._timer,
-        request_info=request.request_info,
-        traces=request._traces,
-        loop=request.loop,
-        session=request.session,
+        timer=timer or _no_timer,
+        request_info=info,
+        traces=traces,
+        loop=client._loop,
+        session=client,
         **_EXTRA_ARGUMENTS,
     )
 
 
-def new_response(
-    request: ClientRequest,
-    url: URL,
-    line: tuple[HttpVersion, int, str],
-    fields: Fields,
-    flow: Any,
-    read_bufsize: int,
-) -> ClientResponse:
-    """A response to `request`, under its own timer, with an empty `content` to be fed."""
-    response = _blank(request, url)
-    response.version, response.status, response.reason = line
+def begin(
+    response: ClientResponse, kept: Response, fields: Fields, flow: Any, read_bufsize: int
+) -> None:
+    """Give a blank response its status and headers, and an empty `content` to be fed."""
+    version = kept.version
+    response.version = version if type(version) is HttpVersion else HttpVersion(*version)
+    response.status, response.reason = kept.status, kept.reason
     response._headers, response._raw_headers = fields
-    response.content = StreamReader(flow, read_bufsize, timer=request._timer, loop=request.loop)
-    if cookies := response._headers.getall("Set-Cookie", None):
+    response.content = StreamReader(flow, read_bufsize, timer=response._timer, loop=response._loop)
+    if "Set-Cookie" in fields[0]:
         # To be read, but never put in the jar: that would roll it back.
-        response._raw_cookie_headers = tuple(cookies)
+        response._raw_cookie_headers = tuple(fields[0].getall("Set-Cookie"))
         response._cookies = response.cookies
         response._raw_cookie_headers = None
-    return response
 
 
 def attach(response: ClientResponse, connection: Any) -> None:
@@ -317,3 +328,53 @@ def attach(response: ClientResponse, connection: Any) -> None:
     response._closed = False
     response._connection = connection
     response.content.on_eof(response._response_eof)
+
+
+# For the shortcut. If any of this doesn't fit, there is no shortcut, and only speed is lost.
+
+# All that a client adds to a call before a middleware sees it, headers and cookies aside.
+client_state = attrgetter(
+    "_middlewares", "_trace_configs", "_trust_env", "_raise_for_status", "_request_class",
+    "_response_class", "_connector", "_connector._closed", "_connector._ssl",
+    "_connector._resolver", "_connector._local_addr_infos", "_cookie_jar", "_default_auth",
+    "_default_proxy", "_default_proxy_auth", "_skip_auto_headers", "_auto_decompress",
+    "_read_bufsize", "_base_url", "_version", "__class__._request",
+)  # fmt: skip
+default_headers = attrgetter("_default_headers")
+cookie_jar = attrgetter("_cookie_jar")
+
+
+def is_plain_client(client: ClientSession, middlewares: tuple[object, ...]) -> bool:
+    """Whether, on a hit, nothing but aiohttp's own code and `middlewares` would run."""
+    own_request = getattr(ClientSession._request, "__code__", None)
+    return (
+        type(client) is ClientSession
+        and getattr(own_request, "co_filename", None) == aiohttp.client.__file__
+        and not hasattr(ClientSession._request, "__wrapped__")
+        and tuple(client._middlewares or ()) == middlewares
+        and not (client._trace_configs or client._trust_env or callable(client._raise_for_status))
+        and (client._request_class, client._response_class) == (ClientRequest, ClientResponse)
+        and type(client._cookie_jar) in (aiohttp.CookieJar, aiohttp.DummyCookieJar)
+        and isinstance(client._connector, TCPConnector)
+        and not client.closed
+    )
+
+
+def snapshot(client: ClientSession) -> tuple[object, ...]:
+    """`client_state`, with copies of whatever could be changed in place."""
+    return tuple([it.copy() if type(it) is list else it for it in client_state(client)])
+
+
+def build_url(client: ClientSession, url: str | URL) -> URL:
+    return client._build_url(url)
+
+
+def send_as_usual(client: ClientSession, method: str, url: Any, options: dict[str, Any]) -> Any:
+    return type(client)._request(client, method, url, **options)
+
+
+def intercept(client: ClientSession, request: Callable[..., Any], ours: type) -> None:
+    """Have this one client's calls go to `request`, unless something else has taken them."""
+    present = vars(client).get("_request")
+    if present is None or isinstance(getattr(present, "__self__", None), ours):
+        vars(client)["_request"] = request

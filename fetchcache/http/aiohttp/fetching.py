@@ -1,6 +1,6 @@
 """The cache as documents and the command use it: on any client, and keeping pages for longer."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from hashlib import sha256
@@ -16,15 +16,18 @@ from aiohttp import (
 from yarl import URL
 
 from fetchcache.core.cache import Cache
-from fetchcache.core.freshness import seconds_left
+from fetchcache.core.freshness import Limits, seconds_left
 from fetchcache.core.key import CacheKey
 from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.hop import Caching
 from fetchcache.http.aiohttp.middleware import CacheMiddleware, split_middlewares
+from fetchcache.http.aiohttp.shortcut import Shortcut
 from fetchcache.http.aiohttp.transport import AiohttpTransport
-from fetchcache.http.answers import Answer
+from fetchcache.http.messages import Response
+from fetchcache.http.records import ResponseRecord
 from fetchcache.http.redirects import Chain
 from fetchcache.http.sharing import STORE
+from fetchcache.keys.url import UrlRules
 from fetchcache.support import clock
 
 MAX_BODY = 32 * 1024 * 1024
@@ -37,49 +40,45 @@ class Page:
     """One response of a fetch, and what the cache knows of it."""
 
     response: ClientResponse
-    _answer: Answer
-    _chain: Chain | None
-
-    @property
-    def cache(self) -> Cache:
-        return self._answer.lookup.cache
-
-    @property
-    def key(self) -> CacheKey:
-        """The response's own, which only callers who are entitled to it can have."""
-        return self._answer.lookup.key
+    cache: Cache
+    key: CacheKey  # the response's own, which only callers who are entitled to it can have
+    _rules: UrlRules
+    _limits: Limits
+    _kept: Response
+    _record: ResponseRecord | None
+    _chain: Chain | None = None
 
     @property
     def normal_url(self) -> str:
-        return self._answer.lookup.config.rules.normalize(self.response.url)
+        return self._rules.normalize(self.response.url)
 
     @property
     def is_public(self) -> bool:
         """Whether it may go into a store. That is known once the body has been read."""
-        record = self._answer.record
-        return record is not None and record.sharing.audience is STORE
+        return self._record is not None and self._record.sharing.audience is STORE
 
     @property
     def peer(self) -> str | None:
         """The address that it first came from, if that is known and not a proxy's."""
-        return self._answer.response.peer
+        return self._kept.peer
 
     @property
     def fresh_for(self) -> float:
         """For how many more seconds the cache would answer with it."""
-        record = self._answer.record
-        if record is None or self.cache.memory.get(self.key) is not record:
+        if self._record is None or self.cache.memory.get(self.key) is not self._record:
             return 0.0
-        return max(0.0, seconds_left(record, self._answer.lookup.limits, clock.monotonic()))
+        return max(0.0, seconds_left(self._record, self._limits, clock.monotonic()))
 
     def body_hash(self, body: bytes) -> bytes:
         """A hash of its body, worked out once for a response that is kept."""
-        kept = self._answer.response
+        kept = self._kept
         kept.body_hash = kept.body_hash or sha256(body).digest()
         return kept.body_hash
 
     async def forget(self) -> None:
         """Drop it and the redirects that led to it, as for a body that turned out to be no use."""
+        if self.cache.offline:  # it could never be fetched again
+            return
         if dropping := self.cache.discard([self.key]):
             await dropping
         if self._chain is not None:
@@ -90,7 +89,10 @@ def page_of(response: ClientResponse) -> Page:
     """For any hop of `fetch`, as an `outer` middleware sees it."""
     if (known := vars(response).get("fetchcache_hop")) is None:
         raise TypeError("one of this client's middlewares answers with a response of its own")
-    return Page(response, *known)
+    answer, chain = known
+    lookup = answer.lookup
+    terms = (lookup.cache, lookup.key, lookup.config.rules, lookup.limits)
+    return Page(response, *terms, answer.response, answer.record, chain)
 
 
 @asynccontextmanager
@@ -102,6 +104,7 @@ async def fetch(
     outer: Sequence[ClientMiddlewareType] = (),
     inner: Sequence[ClientMiddlewareType] = (),
     caching: Caching | None = None,
+    needs_no_outer: Callable[[Response], bool] | None = None,
     **options: Any,
 ) -> AsyncIterator[Page]:
     """GET `url` through the client's cache options, or the defaults if it isn't wrapped.
@@ -109,9 +112,21 @@ async def fetch(
     With no ttl a page lasts for the session, and temporary redirects are remembered too: a
     resolver answers 302, yet where a DOI leads is part of what is paid for once. `outer`
     middlewares run for each hop, hits included, and `inner` ones for each attempt that goes out.
+    `needs_no_outer` says of a kept response that they would leave it as it is, so that a hit
+    on it can take the shortcut.
     """
     present, others = split_middlewares(client)
     chosen = caching or (present.caching if present else _FOR_PLAIN_CLIENTS)
+
+    shortcut = _shortcut_of(client, chosen, (present,) if present else ())
+    call = None
+    if needs_no_outer and not refresh and options == {"auto_decompress": True}:
+        call = shortcut.describe(client, "GET", url, {})
+    if call and (recalled := shortcut.recall(client, call, needs_no_outer)):
+        response, record = recalled
+        terms = (call.cache, record.key, chosen.config.rules, call.limits)
+        yield Page(response, *terms, record.value, record)
+        return
 
     async def through_cache(request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
         compat.check(request)
@@ -125,4 +140,13 @@ async def fetch(
 
     middlewares = (*others, *outer, through_cache)
     async with client.get(url, middlewares=middlewares, raise_for_status=False, **options) as got:
+        if call:
+            shortcut.learn(call, got)
         yield page_of(got)
+
+
+def _shortcut_of(client: ClientSession, caching: Caching, own: tuple[object, ...]) -> Shortcut:
+    shortcut: Shortcut | None = vars(client).get("fetchcache_pages")
+    if shortcut is None or shortcut.caching is not caching:
+        shortcut = vars(client)["fetchcache_pages"] = Shortcut(caching, own, for_session=True)
+    return shortcut

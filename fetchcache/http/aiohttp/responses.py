@@ -6,12 +6,14 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
-from aiohttp import ClientResponse, HttpVersion, StreamReader
+from aiohttp import ClientResponse
 
+from fetchcache.core.protocols import HIT
 from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.live import AiohttpLive
 from fetchcache.http.answers import Answer
 from fetchcache.http.body import SharedBody
+from fetchcache.http.messages import Fields, Response
 
 if TYPE_CHECKING:
     from fetchcache.http.aiohttp.transport import AiohttpTransport
@@ -27,34 +29,43 @@ def deliver(answer: Answer) -> ClientResponse:
         return response
     if answer.record is not None and answer.record.arriving is not None:
         return StreamingReader(answer, answer.record.arriving).response
-    response = _begin(answer, _IDLE_FLOW)
-    _feed(response.content, answer.response.body, answer.response.chunk_ends)
+    response = _blank(answer)
+    replay(response, answer.response, answer.fields(), transport_of(answer).settings.read_bufsize)
+    if answer.outcome is HIT:
+        vars(response)["fetchcache_answer"] = answer
     return response
 
 
-def _begin(answer: Answer, flow: compat.Flow) -> ClientResponse:
-    """A response with its body yet to be fed."""
-    lookup, kept = answer.lookup, answer.response
-    transport = cast("AiohttpTransport", lookup.transport)
-    url = transport.request.original_url
-    if lookup.config.rules.fold_slash and url.raw_path.endswith("/") != kept.slash:
-        # Relative links resolve against the path that was really fetched.
-        path = url.raw_path + "/" if kept.slash else url.raw_path[:-1]
-        url = url.with_path(path, encoded=True, keep_query=True, keep_fragment=True)
-    version = kept.version if type(kept.version) is HttpVersion else HttpVersion(*kept.version)
-    line, buffer = (version, kept.status, kept.reason), transport.settings.read_bufsize
-    return compat.new_response(transport.request, url, line, answer.fields(), flow, buffer)
+def answer_of(response: ClientResponse) -> Answer | None:
+    """What a hit was made from."""
+    return vars(response).get("fetchcache_answer")
 
 
-def _feed(content: StreamReader, body: bytes, chunk_ends: tuple[int, ...]) -> None:
-    start = 0
-    for end in chunk_ends:
+def replay(response: ClientResponse, kept: Response, fields: Fields, read_bufsize: int) -> None:
+    """Make a blank response into a whole one."""
+    compat.begin(response, kept, fields, _IDLE_FLOW, read_bufsize)
+    content, body, start = response.content, kept.body, 0
+    for end in kept.chunk_ends:
         content.begin_http_chunk_receiving()
         content.feed_data(body[start:end], end - start)
         content.end_http_chunk_receiving()
         start = end
     content.feed_data(body[start:], len(body) - start)
     content.feed_eof()
+
+
+def transport_of(answer: Answer) -> AiohttpTransport:
+    return answer.lookup.transport  # type: ignore[return-value]
+
+
+def _blank(answer: Answer) -> ClientResponse:
+    request, slash = transport_of(answer).request, answer.response.slash
+    url = request.original_url
+    if answer.lookup.config.rules.fold_slash and url.raw_path.endswith("/") != slash:
+        # Relative links resolve against the path that was really fetched.
+        path = url.raw_path + "/" if slash else url.raw_path[:-1]
+        url = url.with_path(path, encoded=True, keep_query=True, keep_fragment=True)
+    return compat.blank_for(request, url)
 
 
 class StreamingReader(compat.Flow):
@@ -69,7 +80,8 @@ class StreamingReader(compat.Flow):
         self._answer = answer
         self._body = body
         self._callbacks: list[Callable[[], None]] = []
-        self.response = _begin(answer, self)
+        self.response, buffer = _blank(answer), transport_of(answer).settings.read_bufsize
+        compat.begin(self.response, answer.response, answer.fields(), self, buffer)
         self._content = self.response.content
         if body.chunked:
             self._content.begin_http_chunk_receiving()

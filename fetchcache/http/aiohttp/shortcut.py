@@ -1,0 +1,218 @@
+"""Answers a plain hit before aiohttp builds the request, which is most of what a hit costs.
+
+It decides nothing. It recalls the key that the middleware worked out for an earlier hit with the
+same origin, headers and cookies, all of which it reads again on each call. Whatever it doesn't
+know goes the usual way.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from aiohttp import ClientResponse, ClientSession, ClientTimeout, RequestInfo
+from multidict import CIMultiDictProxy
+from yarl import URL
+
+from fetchcache.core.cache import Cache
+from fetchcache.core.freshness import Limits
+from fetchcache.core.key import CacheKey
+from fetchcache.core.protocols import HIT
+from fetchcache.http.aiohttp import compat, responses
+from fetchcache.http.aiohttp.hop import Caching
+from fetchcache.http.answers import hit_fields
+from fetchcache.http.messages import Response
+from fetchcache.http.records import ResponseRecord
+from fetchcache.http.respond import plain_hit
+from fetchcache.keys.url import RESPONSES
+
+_MAX_SHAPES = 1024
+_MAX_TARGETS = 4096
+_LONGEST_TARGET = 512
+_KNOWN_OPTIONS = frozenset({
+    "allow_redirects", "max_redirects", "headers", "params", "ssl", "timeout", "raise_for_status",
+})  # fmt: skip
+_new_tuple = tuple.__new__
+
+
+class _Target(NamedTuple):
+    """What follows from a URL alone."""
+
+    url: URL  # as it is sent, so with no fragment
+    origin: tuple[str, str]
+    name: str  # in its key
+
+
+class _Lesson(NamedTuple):
+    """What the middleware made of one shape of request."""
+
+    variant: str
+    headers: CIMultiDictProxy[str]
+    client_id: str
+    read_bufsize: int
+
+
+class Call(NamedTuple):
+    """A call whose answer could be recalled."""
+
+    shape: tuple[object, ...]  # everything but the path that the request is built from
+    target: _Target
+    real_url: URL
+    cache: Cache
+    by_origin: bool
+    limits: Limits
+
+
+class Shortcut:
+    """For one client, as long as `middlewares` are its only ones and nothing else has changed."""
+
+    def __init__(
+        self, caching: Caching, middlewares: tuple[object, ...], for_session: bool = False
+    ) -> None:
+        self.caching = caching
+        self._middlewares = middlewares
+        self._for_session = for_session
+        self._state: tuple[object, ...] | None = None
+        self._is_plain = False
+        self._lessons: dict[tuple[object, ...], _Lesson] = {}
+        self._targets: dict[str, _Target] = {}
+
+    def describe(
+        self, client: ClientSession, method: str, url: str | URL, options: Mapping[str, Any]
+    ) -> Call | None:
+        """None if the call must go the usual way, which also raises whatever is wrong with it."""
+        try:
+            if compat.client_state(client) != self._state:
+                self._start_afresh(client)
+            if not self._is_plain or (len(options) > 1 and not _is_plain(options)):
+                return None
+            target, real_url = self._target(client, url, options.get("params"))
+            cache = self.caching.session_for(client).cache
+            if (RESPONSES, target.name) not in cache.tables:
+                return None
+            policy = self.caching.config.policy(target.url, cache.ttl, self._for_session)
+            own, default = options.get("headers"), compat.default_headers(client)
+            cookies = compat.cookie_jar(client).filter_cookies(target.url)
+            shape = (
+                method,
+                target.origin,
+                policy[0],
+                cache.meter,  # stands for the session, where a known client's first hit is noted
+                options.get("ssl", True),
+                tuple(own.items()) if own else (),
+                tuple(default.items()) if default else (),
+                tuple([(name, it.coded_value) for name, it in cookies.items()]) if cookies else (),
+            )
+            hash(shape)
+        except Exception:
+            return None
+        return _new_tuple(Call, (shape, target, real_url, cache, *policy))
+
+    def recall(
+        self, client: ClientSession, call: Call, accept: Callable[[Response], bool] | None = None
+    ) -> tuple[ClientResponse, ResponseRecord] | None:
+        shape, (url, _, name), real_url, cache, by_origin, limits = call
+        if (lesson := self._lessons.get(shape)) is None:
+            return None
+        key = CacheKey(RESPONSES, name, lesson.variant)
+        if accept is not None and not ((kept := cache.memory.get(key)) and accept(kept.value)):
+            return None
+        if (record := plain_hit(cache, key, limits)) is None:
+            return None
+        info = _new_tuple(RequestInfo, (url, shape[0], lesson.headers, real_url))
+        response = compat.blank(ClientResponse, client, real_url, info)
+        fields = hit_fields(record, by_origin, lesson.client_id)
+        responses.replay(response, record.value, fields, lesson.read_bufsize)
+        return response, record
+
+    def learn(self, call: Call, response: ClientResponse) -> None:
+        """From the response that the usual way gave, if that was a hit with no more to it."""
+        answer = responses.answer_of(response)
+        if answer is None or answer.outcome is not HIT or response.history:
+            return
+        lookup = answer.lookup
+        if lookup.variant.wanted or lookup.key.name != call.target.name or not self._is_plain:
+            return
+        if len(self._lessons) >= _MAX_SHAPES:
+            self._lessons.clear()
+        self._lessons[call.shape] = _Lesson(
+            lookup.variant.key,
+            response.request_info.headers,
+            lookup.transport.client_id(),
+            responses.transport_of(answer).settings.read_bufsize,
+        )
+
+    def _start_afresh(self, client: ClientSession) -> None:
+        self._state, self._is_plain = None, False
+        self._lessons.clear()
+        self._targets.clear()
+        config = self.caching.config
+        self._is_plain = compat.is_plain_client(client, self._middlewares) and not (
+            config.rules.fold_slash or config.obeys_robots or config.inner
+        )
+        self._state = compat.snapshot(client)
+
+    def _target(self, client: ClientSession, given: str | URL, params: Any) -> tuple[_Target, URL]:
+        """Links to one page often differ in their fragments alone."""
+        page, _, fragment = given.partition("#") if type(given) is str else ("", "", "")
+        target = None if params else self._targets.get(page)
+        if target is not None and not fragment:
+            return target, target.url
+        real_url = compat.build_url(client, given)
+        if target is not None:
+            return target, real_url
+        real_url = real_url.extend_query(params) if params else real_url
+        url = real_url.with_fragment(None) if real_url.raw_fragment else real_url
+        if "@" in url.raw_authority:
+            raise ValueError("aiohttp turns userinfo into a header")
+        name = self.caching.config.rules.key(str(url))
+        target = _Target(url, (url.scheme, url.raw_authority), name)
+        if not params and 0 < len(page) <= _LONGEST_TARGET:
+            if len(self._targets) >= _MAX_TARGETS:
+                self._targets.clear()
+            self._targets[page] = target
+        return target, real_url
+
+
+def _is_plain(options: Mapping[str, Any]) -> bool:
+    return (
+        _KNOWN_OPTIONS.issuperset(options)
+        and not callable(options.get("raise_for_status"))
+        and isinstance(options.get("timeout"), ClientTimeout | None)
+    )
+
+
+class _Front:
+    """Stands in front of one client's `_request`. It holds the client weakly."""
+
+    def __init__(self, client: ClientSession, shortcut: Shortcut) -> None:
+        self._client = weakref.ref(client)
+        self._shortcut = shortcut
+
+    def request(self, method: str, url: str | URL, **options: Any) -> Coroutine[Any, Any, Any]:
+        client = self._client()
+        assert client is not None
+        if method != "GET" and method != "HEAD":
+            return compat.send_as_usual(client, method, url, options)  # type: ignore[no-any-return]
+        options.setdefault("allow_redirects", True)
+        return self._get(client, method, url, options)
+
+    async def _get(
+        self, client: ClientSession, method: str, url: str | URL, options: dict[str, Any]
+    ) -> ClientResponse:
+        call = self._shortcut.describe(client, method, url, options)
+        if call is not None and (recalled := self._shortcut.recall(client, call)):
+            return recalled[0]
+        response: ClientResponse = await compat.send_as_usual(client, method, url, options)
+        if call is not None:
+            self._shortcut.learn(call, response)
+        return response
+
+
+def install(client: ClientSession, caching: Caching, middleware: object) -> None:
+    with suppress(AttributeError):  # an aiohttp that doesn't fit, or a client that is closed
+        if compat.is_plain_client(client, (middleware,)):
+            front = _Front(client, Shortcut(caching, (middleware,)))
+            compat.intercept(client, front.request, _Front)
