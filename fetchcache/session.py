@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
 from dataclasses import dataclass
@@ -20,11 +21,16 @@ from fetchcache.dedup.conversations import Conversations
 from fetchcache.errors import SessionClosedError
 from fetchcache.keys.plain import Key, canonical
 from fetchcache.keys.url import RESPONSES, response_keys
-from fetchcache.stores.values import ValueCodec
+from fetchcache.stores import backend_factory, labels
+from fetchcache.stores.labels import Scope
+from fetchcache.stores.listing import EntryInfo, list_entries
+from fetchcache.stores.values import BUILT_IN_VALUES
 from fetchcache.support import clock, options
 
 if TYPE_CHECKING:
     from yarl import URL
+
+    from fetchcache.stores.tier import StoreTier
 
 T = TypeVar("T", covariant=True)
 Part = TypeVar("Part")
@@ -32,7 +38,7 @@ Part = TypeVar("Part")
 _current: ContextVar[Session | None] = ContextVar("fetchcache.session", default=None)
 current_or_closed = _current.get  # for the decorator's hit, which can't afford a Python call
 
-_BUILT_IN_VALUES = ValueCodec()
+_WIND_DOWN_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,8 @@ class Session:
 
     `async with` makes it current and closes it at the end. `with session.use():` makes a
     long-lived one current without closing it. Processes that give the same `id` share entries
-    through `store`, and recorded tool calls through `journal`.
+    through `store`, and recorded tool calls through `journal`. An `offline` session answers from
+    what is stored, at any age, and never fetches.
     """
 
     def __init__(
@@ -70,6 +77,7 @@ class Session:
         max_bytes: int = 256 * 1024 * 1024,
         ttl: clock.Duration | None = None,
         store: str | None = None,
+        offline: bool = False,
         journal: bool = False,
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
@@ -79,18 +87,19 @@ class Session:
             raise ValueError("a store or a journal needs a session id: Session('my-job', ...)")
         options.whole_number("max_bytes", max_bytes, least=0)
         options.plain_functions(on_event=on_event)
+        if not isinstance(offline, bool):
+            raise TypeError(f"offline must be True or False, not {type(offline).__name__}")
         seconds = clock.optional_seconds("ttl", ttl)
         self.id = id
         self._token: Token[Session | None] | None = None
         # The parts that the rest of the package works with. They are not for users.
-        self.cache = Cache(max_bytes, seconds, on_event)
+        self.cache = Cache(max_bytes, seconds, on_event, offline)
         self.conversations = Conversations(id if journal else None, self.cache.meter)
         self.tool_flights = Flights()
         self._parts: dict[Callable[[Cache], Any], Any] = {}
+        self._tier: StoreTier | None = None
         if id and store is not None:
-            from fetchcache.stores.tier import StoreTier
-
-            self.cache.tier = StoreTier(self.cache, id, store)
+            self.cache.tier = self._tier = _store_tier(self.cache, id, store)
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}: {self.stats}>"
@@ -140,7 +149,7 @@ class Session:
         exact = _cache_key(key, namespace)
         # What is in memory got its lifetime here. A store's entry may have another worker's.
         limits = NO_LIMITS if cache.memory.get(exact) else Limits(cache.max_age)
-        record = await cache.peek(exact, _BUILT_IN_VALUES, limits)
+        record = await cache.peek(exact, BUILT_IN_VALUES, limits)
         if record is None:
             cache.meter.count_miss(exact)
         else:
@@ -164,11 +173,14 @@ class Session:
         record.claims = options.whole_number("claims", claims, least=0)
         if seconds := clock.optional_seconds("ttl", ttl) or cache.ttl:
             record.expires = record.born + seconds
-        await cache.put(record, _BUILT_IN_VALUES)
+        await cache.put(record, BUILT_IN_VALUES)
 
     async def invalidate(self, key: Key, *, namespace: str = "") -> None:
-        """Drop the entry. A flight under way still answers its waiters, but stores nothing."""
-        await self.open_cache().invalidate(_cache_key(key, namespace), _BUILT_IN_VALUES)
+        """Drop the entry. A flight under way still answers its waiters, but stores nothing.
+
+        If a store doesn't confirm it, it acts in memory, stays queued, and raises `StoreError`.
+        """
+        await self.open_cache().invalidate(_cache_key(key, namespace), BUILT_IN_VALUES)
 
     async def invalidate_url(self, url: str | URL) -> None:
         """Drop every response for `url`, whatever its request's headers, cookies or client."""
@@ -176,11 +188,28 @@ class Session:
 
         cache, address = self.open_cache(), web_url(url, "an http(s) URL")
         keys = [CacheKey(RESPONSES, name, EVERY_VARIANT) for name in response_keys(address)]
-        await asyncio.gather(*map(cache.invalidate, keys))
+        for result in await asyncio.gather(*map(cache.invalidate, keys), return_exceptions=True):
+            if result is not None:
+                raise result
 
-    async def clear(self) -> None:
-        """Invalidate every entry of this session, in its store too."""
-        await self.open_cache().clear()
+    async def clear(self, *, host: str | None = None, namespace: str | None = None) -> None:
+        """Invalidate every entry, or a host's responses and documents, or a namespace's entries."""
+        await self._clear(Scope.checked(namespace, host))
+
+    async def clear_namespace(self, namespace: Hashable) -> None:
+        """For a decorated function's `clear`. It is not for users."""
+        await self._clear(Scope(namespace))
+
+    async def _clear(self, scope: Scope) -> None:
+        labels.forget(self.open_cache(), scope.has_key)
+        if self._tier is not None:
+            await self._tier.clear(scope)
+
+    def entries(
+        self, *, host: str | None = None, namespace: str | None = None
+    ) -> AsyncIterator[EntryInfo]:
+        """What `clear` would drop, in no order, and without loading any value."""
+        return list_entries(self.open_cache(), self._tier, Scope.checked(namespace, host))
 
     def forget_calls(self) -> None:
         """Give every tool call its full output again, as after the agent's context is compacted."""
@@ -189,9 +218,16 @@ class Session:
     async def aclose(self) -> None:
         """Cancel and await the flights. Callers that still wait get `SessionClosedError`."""
         tools = self.tool_flights.abort()
-        await self.cache.aclose()
-        if tools:
-            await asyncio.wait(tools)
+        try:
+            await self.cache.aclose()
+            if tools:
+                await asyncio.wait(tools)
+        except asyncio.CancelledError:
+            running = {flight.task for flight in self.cache.flights.here().running if flight.task}
+            store = self._tier and self._tier.batchers.get(asyncio.get_running_loop())
+            ending = tools | running | ({store.task} if store else set())
+            await _wind_down({task for task in ending if task is not asyncio.current_task()})
+            raise
 
     def part(self, build: Callable[[Cache], Part]) -> Part:
         """This session's one instance of something that a higher layer keeps for it."""
@@ -202,6 +238,22 @@ class Session:
         if self.cache.closed:
             raise SessionClosedError("this session is closed: make a new Session")
         return self.cache
+
+
+def _store_tier(cache: Cache, id: str, url: str) -> StoreTier:
+    connect = backend_factory(url)  # first, since it says which extra is missing
+    from fetchcache.stores.tier import StoreTier
+
+    return StoreTier(cache, id, connect)
+
+
+async def _wind_down(tasks: set[asyncio.Task[None]]) -> None:
+    """Wait a moment for tasks that are ending, even in a scope that cancels every await."""
+    deadline = time.monotonic() + _WIND_DOWN_SECONDS
+    while tasks and (left := deadline - time.monotonic()) > 0:
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait(tasks, timeout=left)
+        tasks = {task for task in tasks if not task.done()}
 
 
 def _cache_key(key: Key, namespace: str) -> CacheKey:

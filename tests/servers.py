@@ -13,6 +13,8 @@ MANUAL = Path("/usr/share/doc/python3.11/html")
 NGINX = shutil.which("nginx", path=os.environ.get("PATH", "") + os.pathsep + "/usr/sbin")
 REDIS = shutil.which("redis-server") or shutil.which("valkey-server")
 
+VALKEY = os.environ.get("FETCHCACHE_TEST_VALKEY") or shutil.which("valkey-server")
+
 _NGINX_CONFIG = """
 daemon off; master_process off; pid nginx.pid; error_log error.log;
 events {{ worker_connections 4096; }}
@@ -69,12 +71,27 @@ def nginx(root):
 
 
 @contextmanager
-def redis(*settings, port=None):
+def redis(*settings, port=None, program=None):
     """Yields the port and the process."""
     port = port or free_port()
-    command = [REDIS, "--bind", "127.0.0.1", "--port", port, "--save", "", *settings]
+    command = [program or REDIS, "--bind", "127.0.0.1", "--port", port, "--save", "", *settings]
     with tempfile.TemporaryDirectory() as folder, serving(command, port, cwd=folder) as process:
         yield port, process
+
+
+@contextmanager
+def redis_over_tls():
+    """Yields a URL, which names the authority that signed the server's certificate."""
+    import trustme
+
+    with tempfile.TemporaryDirectory() as folder:
+        authority, port = trustme.CA(), free_port()
+        trusted, own = f"{folder}/authority.pem", f"{folder}/server.pem"
+        authority.cert_pem.write_to_path(trusted)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+        files = ("--tls-cert-file", own, "--tls-key-file", own, "--tls-auth-clients", "no")
+        with redis("--port", 0, "--tls-port", port, *files, port=port):
+            yield f"rediss://127.0.0.1:{port}?ssl_ca_certs={trusted}"
 
 
 @contextmanager

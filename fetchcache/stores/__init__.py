@@ -17,10 +17,12 @@ def backend_factory(url: str) -> Callable[[str], Backend]:
     try:
         import msgspec  # noqa: F401
 
+        from fetchcache.stores import envelope  # noqa: F401
+
         if scheme == "sqlite":
             from fetchcache.stores.sqlite import factory
         else:
             from fetchcache.stores.redis import factory
-    except ModuleNotFoundError as error:
+    except ImportError as error:
         raise missing_extra("sqlite" if scheme == "sqlite" else "redis") from error
     return factory(url)

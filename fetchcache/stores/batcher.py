@@ -3,13 +3,16 @@
 import asyncio
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import suppress
 from contextvars import Context
-from itertools import count, islice
+from functools import partial
+from itertools import count
 from typing import Any
 
 from fetchcache.errors import StoreError
+from fetchcache.stores import sweep
+from fetchcache.stores.health import Health, StoreUnavailable
 from fetchcache.stores.protocol import (
     Address,
     Backend,
@@ -18,85 +21,79 @@ from fetchcache.stores.protocol import (
     Drop,
     Fill,
     Found,
+    Mark,
     Operation,
     Release,
+    Renew,
+    Turn,
 )
+from fetchcache.stores.watchdog import Watchdog
 
 _BATCH = 256
+_URGENT_BATCH = 2048
 _BATCH_BYTES = 1024 * 1024  # more falls out of the CPU's cache, and keeps callers waiting
-_MAX_OWED = 100_000
-_BACKOFF = (0.25, 4.0)
-# A store hangs if it gives no answer in this many quarter-seconds. They are counted, not timed,
-# so that a loop which other code blocks doesn't blame the store.
-_PATIENCE = 12
+_URGENT = (Renew, Turn)  # these are about time, so they pass whatever is queued
+_CHANGING = frozenset({Fill, Drop, Mark, Clear})
 
-_Request = tuple[Operation, asyncio.Future[Any] | None]
-
-
-class StoreUnavailable(Exception):
-    """The store is faulty just now. It never reaches a caller."""
-
-
-class Health:
-    """A store's state, shared by a session's batchers, and the invalidations that it has missed."""
-
-    def __init__(self, on_fault: Callable[[BaseException], None]) -> None:
-        self.on_fault = on_fault
-        self.opened = False
-        self.backoff = 0.0  # above 0 while the store is taken to be down
-        self.owed: dict[Address | None, Drop | Clear] = {}
-
-    def fail(self, error: BaseException) -> None:
-        self.backoff = min(max(self.backoff * 2, _BACKOFF[0]), _BACKOFF[1])
-        self.on_fault(error)
-
-    def owe(self, operation: Operation, clear: Clear) -> None:
-        if isinstance(operation, Drop) and len(self.owed) < _MAX_OWED:
-            self.owed[operation.address] = operation
-        elif isinstance(operation, Drop | Clear):
-            self.owed = {None: clear}
+_Request = tuple[Any, asyncio.Future[Any] | None]
 
 
 class Batcher:
-    """Sends one loop's operations to a backend, in order and in batches."""
+    """Sends one loop's operations to a backend, in order and in batches.
 
-    def __init__(self, connect: Callable[[], Backend], health: Health, clear: Clear) -> None:
+    A `Clear` starts in its turn, and then takes turns with what follows it.
+    """
+
+    def __init__(self, connect: Callable[[], Backend], health: Health, create: bool = True) -> None:
         self.backend = connect()
         self.loop = asyncio.get_running_loop()
         self.wakers: dict[str, set[asyncio.Event]] = {}
-        self.tokens = map((os.urandom(10).hex() + "{:012x}").format, count())  # for leases
+        self.serials = map("{:020x}".format, count(int.from_bytes(os.urandom(10)) // 2))
+        self._connect = connect
         self._health = health
-        self._clear = clear
+        self._create = create
         self._queue: deque[_Request] = deque()
+        self._urgent: deque[_Request] = deque()
+        self._sent: list[_Request] = []
+        self._sweeps: dict[int, AsyncGenerator[int]] = {}  # by the id of their request
         self._ready = asyncio.Event()
         self._expected_size = 0  # of an answer, going by the last batch
         self._closing = False
+        self._stopped = False
         self._opened = False
+        self._behind = True  # whether the store may have missed invalidations
         self._listener: asyncio.Task[None] | None = None
         self._retry: asyncio.TimerHandle | None = None
-        # An empty context: these tasks belong to no caller and no flight.
-        self.task = self.loop.create_task(self._serve(), context=Context())
+        self.task = self._spawn(self._serve())
+        self._watchdog = Watchdog(self.task)
 
-    def ask(self, operation: Operation) -> asyncio.Future[Any]:
+    def ask(self, operation: Operation | Clear) -> asyncio.Future[Any]:
         """The operation's result, or `StoreUnavailable`. Cancelling doesn't stop it."""
         future = self.loop.create_future()
         self.post(operation, future)
         return future
 
-    def post(self, operation: Operation, future: asyncio.Future[Any] | None = None) -> None:
-        if self._health.backoff or self.task.done():
+    def post(self, operation: Operation | Clear, future: asyncio.Future[Any] | None = None) -> None:
+        if self._health.backoff or self._stopped:
             self._refuse([(operation, future)], StoreUnavailable())
         else:
-            self._queue.append((operation, future))
+            (self._urgent if type(operation) in _URGENT else self._queue).append(
+                (operation, future)
+            )
             self._ready.set()
 
     def listen(self) -> None:
         if not self._closing and (self._listener is None or self._listener.done()):
-            self._listener = self.loop.create_task(self._listen(), context=Context())
+            self._listener = self._spawn(self._listen())
 
     def close_soon(self) -> None:
+        """Stop once all that is queued has been sent, and all that is owed tried once more."""
         self._closing = True
         self._ready.set()
+
+    def _spawn(self, work: Any) -> asyncio.Task[None]:
+        """In an empty context, since it belongs to no caller, and never eagerly."""
+        return asyncio.Task(work, loop=self.loop, name="fetchcache store", context=Context())
 
     async def _listen(self) -> None:
         with suppress(Exception):  # the waiters' timers cover for it, and start it again
@@ -109,98 +106,128 @@ class Batcher:
 
     async def _serve(self) -> None:
         try:
-            while not self._closing or self._ready.is_set():
+            while (not self._closing or self._ready.is_set()) and not self.task.cancelling():
                 await self._ready.wait()
                 self._ready.clear()
-                await self._drain()
+                try:
+                    await self._drain()
+                except Exception as error:
+                    await self._recover(error)
+                if self._closing:
+                    await asyncio.sleep(0)  # what was just answered may have a last thing to send
         finally:  # also when asyncio.run ends under a long-lived session
-            self._closing = True
-            self._refuse_queue(StoreUnavailable())
+            self._closing = self._stopped = True
+            self._refuse_all(StoreUnavailable())
             if self._retry is not None:
                 self._retry.cancel()
-            await _stop(self._listener)
-            with suppress(Exception):
-                await self.backend.aclose()
+            await self._disconnect()
 
     async def _drain(self) -> None:
-        health = self._health
-        if not (self._queue or health.owed):
-            return
-        try:
-            while self._queue or health.owed:
-                # What the store missed goes first, so that no read sees an invalidated value.
-                owed, health.owed = health.owed, {}
-                self._queue.extendleft((operation, None) for operation in owed.values())
-                if not self._opened:
-                    await _patiently(self.backend.open())
-                    self._opened = health.opened = True
-                self._answer(await _patiently(self.backend.run(self._batch())))
-            health.backoff = 0.0
-        except Exception as error:
-            if isinstance(error, StoreError) and not health.opened:
-                self._refuse_queue(error)
-                return
-            health.opened = True
-            health.fail(error)
-            self._refuse_queue(StoreUnavailable())
+        await self._send_all()
+        if self._health.backoff and not self._closing:
+            # Try a write here, so that no call waits on a store that may still hang or be full.
+            token = os.urandom(16).hex()
+            address = Address(token, "")
+            self._queue += [(Claim(address, token), None), (Release(address, token, False), None)]
+            await self._send_all()
+            self._health.backoff = 0.0
+            await self._send_all()
 
-    def _batch(self) -> list[Operation]:
-        batch, size = [], 0
-        for operation, _ in islice(self._queue, _BATCH):
-            batch.append(operation)
-            size += len(operation.data) if type(operation) is Fill else self._expected_size
-            if size > _BATCH_BYTES:
+    async def _send_all(self) -> None:
+        health = self._health
+        if self._behind:  # what the store missed goes first, so that no read sees it
+            self._behind = False
+            self._queue.extendleft((it, None) for it in reversed(health.owed.copy().values()))
+        while self._queue or self._urgent:
+            if not self._opened:
+                await self._watchdog.wait(self.backend.open(self._create))
+                self._opened = health.opened = True
+                health.had_format_1 = self.backend.had_format_1
+            if batch := self._take_batch():
+                self._answer(await self._watchdog.wait(self.backend.run(batch)))
+            if self._queue and type(self._queue[0][0]) is Clear:
+                await self._sweep()
+
+    def _take_batch(self) -> list[Operation]:
+        sent, queue, size = self._sent, self._queue, 0
+        while self._urgent and len(sent) < _URGENT_BATCH:
+            sent.append(self._urgent.popleft())
+        most = len(sent) + _BATCH
+        while queue and len(sent) < most and size <= _BATCH_BYTES:
+            operation = queue[0][0]
+            if type(operation) is Clear:
                 break
-        return batch
+            sent.append(queue.popleft())
+            size += len(operation.data) if type(operation) is Fill else self._expected_size
+        return [operation for operation, _ in sent]
 
     def _answer(self, results: list[Any]) -> None:
-        size = 0
-        for result in results:
-            future = self._queue.popleft()[1]
-            if future is not None and not future.done():
-                future.set_result(result)
+        sent, self._sent, size = self._sent, [], 0
+        for (operation, future), result in zip(sent, results, strict=False):
             if type(result) is Found:
                 size += len(result.data)
+            elif type(operation) in _CHANGING:
+                self._confirm(operation)
+            if future is not None and not future.done():
+                future.set_result(result)
+        self._queue.extendleft(reversed(sent[len(results) :]))
         self._expected_size = size // max(1, len(results))
 
-    def _refuse_queue(self, error: Exception) -> None:
-        queue, self._queue = self._queue, deque()
-        self._refuse(queue, error)
+    def _confirm(self, operation: Fill | Drop | Mark | Clear) -> None:
+        if self._health.owed and not isinstance(operation, Fill):
+            self._health.settle(operation)
+        if operation.change:
+            self._health.on_logged(operation.change)
+
+    async def _sweep(self) -> None:
+        """One step of the `Clear` at the head of the queue."""
+        request = self._queue[0]
+        if id(request) not in self._sweeps:
+            self._sweeps[id(request)] = sweep.clear(
+                partial(sweep.run_all, self.backend), request[0]
+            )
+        if await self._watchdog.wait(anext(self._sweeps[id(request)], None)) is None:
+            del self._sweeps[id(request)]
+            self._sent.append(self._queue.popleft())
+            self._answer([None])
+        else:
+            self._queue.rotate(-1)
+
+    async def _recover(self, error: Exception) -> None:
+        if isinstance(error, StoreError) and not self._health.opened:
+            self._refuse_all(error)
+        else:
+            self._health.fail(error)
+            self._refuse_all(StoreUnavailable())
+        # The address may lead to another server by now, or the path to another file.
+        await self._disconnect()
+        self.backend, self._opened = self._connect(), False
+
+    async def _disconnect(self) -> None:
+        while self._sweeps:
+            await self._sweeps.popitem()[1].aclose()
+        while self._listener is not None and not self._listener.done():
+            self._listener.cancel()  # again, if a client library took the first for its timeout
+            await asyncio.wait([self._listener], timeout=0.1)
+        with suppress(Exception):
+            await self._watchdog.wait(self.backend.aclose())
+
+    def _refuse_all(self, error: Exception) -> None:
+        requests = [*self._sent, *self._urgent, *self._queue]
+        self._sent, self._urgent, self._queue = [], deque(), deque()
+        self._refuse(requests, error)
 
     def _refuse(self, requests: Iterable[_Request], error: Exception) -> None:
+        self._behind = True
         for operation, future in requests:
-            self._health.owe(operation, self._clear)
+            if type(operation) in (Drop, Clear) or (type(operation) is Mark and operation.moment):
+                self._health.owe(operation)
             if future is not None and not future.done():
                 future.set_exception(error)
         if self._health.backoff and self._retry is None and not self._closing:
             self._retry = self.loop.call_later(self._health.backoff, self._probe, context=Context())
 
     def _probe(self) -> None:
-        """Try a write in the background, so that no call waits on a store that may still hang."""
         self._retry = None
-        if self._queue:  # the last probe is still under way
-            return
-        token = next(self.tokens)
-        address = Address(token, "")
-        self._queue += [(Claim(address, token), None), (Release(address, token, False), None)]
-        self._ready.set()
-
-
-async def _patiently(work: Any) -> Any:
-    task = asyncio.ensure_future(work)
-    try:
-        for _ in range(_PATIENCE):
-            await asyncio.wait([task], timeout=0.25)
-            if task.done():
-                return task.result()
-        raise TimeoutError
-    finally:
-        await _stop(task)
-
-
-async def _stop(task: asyncio.Task[Any] | None) -> None:
-    while task is not None and not task.done():
-        task.cancel()  # again, if a client library took the first for its own timeout
-        await asyncio.wait([task], timeout=0.1)
-    if task is not None and not task.cancelled():
-        task.exception()
+        if not (self._queue or self._sent):  # or else the last probe is still under way
+            self._ready.set()

@@ -2,15 +2,20 @@
 
 Built-in values describe themselves, so they need no annotation. Any other value is rebuilt from
 the function's return annotation, and is written only after a trial shows that it comes back.
+
+A body is a byte for its kind, the `Shape` of its writer's return type, and the MessagePack. In
+format 1 that byte is a small letter, and there is no shape.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import inspect
+import re
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
@@ -21,10 +26,15 @@ import msgspec
 from msgspec import msgpack
 
 from fetchcache.errors import UnstorableError
+from fetchcache.stores.shapes import NO_CLASSES, Shape
 from fetchcache.support import signatures
 
-_BUILTIN, _TYPED = b"b", b"t"
-_NATIVE = frozenset({str, bytes, float, bool, type(None)})
+# The last is a typed value whose fields are written as built-in ones, for its lone surrogates.
+_BUILTIN, _TYPED, _TYPED_DESCRIBED = b"B", b"T", b"D"
+_SHAPE_END = 17
+_NATIVE = frozenset({bytes, float, bool, type(None)})
+_BINARY = (bytes, bytearray)
+_has_surrogate = re.compile("[\ud800-\udfff]").search
 # The position of each is its extension code in stored values: only ever append.
 _EXTENSIONS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = [
     (tuple, list, tuple),
@@ -39,21 +49,35 @@ _EXTENSIONS: list[tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = [
     (Decimal, str, Decimal),
     (UUID, str, UUID),
     (dict, lambda mapping: [list(item) for item in mapping.items()], dict),
+    (
+        str,
+        lambda it: it.encode(errors="surrogatepass"),
+        lambda it: it.decode(errors="surrogatepass"),
+    ),
 ]
 _CODES = {kind: code for code, (kind, _, _) in enumerate(_EXTENSIONS)}
 
 
-def _described(value: Any) -> Any:
-    """Raises KeyError at a value that isn't built in."""
+def _described(value: Any, wary: bool) -> Any:
+    """Raises KeyError at a value that isn't built in. If `wary`, it looks out for surrogates."""
     kind = type(value)
+    if kind is str and not (wary and _has_surrogate(value)):
+        return value
     if kind in _NATIVE or (kind is int and -(2**63) <= value < 2**63):
         return value
     if kind is list:
-        return [_described(item) for item in value]
-    if kind is dict and all(type(key) is str for key in value):
-        return {key: _described(item) for key, item in value.items()}
+        return [_described(item, wary) for item in value]
+    if kind is dict and not wary and all(type(key) is str for key in value):
+        return {key: _described(item, wary) for key, item in value.items()}
     code = _CODES[kind]
-    return msgpack.Ext(code, msgpack.encode(_described(_EXTENSIONS[code][1](value))))
+    return msgpack.Ext(code, msgpack.encode(_described(_EXTENSIONS[code][1](value), wary)))
+
+
+def _encode_described(value: Any) -> bytes:
+    try:
+        return msgpack.encode(_described(value, wary=False))
+    except UnicodeEncodeError:  # half an emoji, as JSON allows
+        return msgpack.encode(_described(value, wary=True))
 
 
 def _from_extension(code: int, data: memoryview) -> Any:
@@ -95,6 +119,20 @@ def _same(first: Any, second: Any) -> bool:
     return bool(first == second) or (kind is float and first != first and second != second)
 
 
+def _as_plain(value: Any) -> Any:
+    """As text, a datetime keeps its offset."""
+    return msgspec.to_builtins(value, builtin_types=_BINARY, enc_hook=_dump_model)
+
+
+def _has_same_fields(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        names = first.keys()
+        return names == second.keys() and all(_has_same_fields(first[n], second[n]) for n in names)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_has_same_fields, first, second))
+    return True
+
+
 def _readers(annotation: Any) -> list[msgpack.Decoder[Any]]:
     try:
         return [msgpack.Decoder(annotation, dec_hook=_load_model)]
@@ -112,9 +150,11 @@ class Codec:
         self._annotation = annotation
         self._owner = owner
         self._readers = _readers(annotation)
+        self._shape = Shape.of(annotation)
+        self._shape_bytes = b"".join(self._shape)
 
     @classmethod
-    def for_function(cls, function: Any) -> Codec:
+    def for_function(cls, function: Any, narrow: Callable[[Any], Any] | None = None) -> Codec:
         if function is None:
             return cls()
         name = getattr(function, "__qualname__", "this function")
@@ -122,22 +162,19 @@ class Codec:
             annotation = signatures.read_signature(function).return_annotation
             if annotation is inspect.Signature.empty:
                 return cls(Any, name)
-            return cls(signatures.resolve(annotation, getattr(function, "func", function)), name)
+            annotation = signatures.resolve(annotation, getattr(function, "func", function))
+            return cls(narrow(annotation) if narrow else annotation, name)
         except (NameError, TypeError) as error:
             raise UnstorableError(f"the return type of {name} can't be stored: {error}") from None
 
     def dump(self, value: Any) -> bytes:
         try:
             try:
-                data = _BUILTIN + msgpack.encode(_described(value))
+                data = b"".join([_BUILTIN, self._shape_bytes, _encode_described(value)])
                 if self._fits(value):
                     return data
             except KeyError:
-                # As text, a datetime keeps its offset.
-                plain = msgspec.to_builtins(
-                    value, builtin_types=(bytes, bytearray), enc_hook=_dump_model
-                )
-                data = _TYPED + msgpack.encode(plain)
+                data = self._dump_typed(_as_plain(value))
                 if _same(self.load(memoryview(data)), value):
                     return data
             cause = "it would come back different"
@@ -149,18 +186,51 @@ class Codec:
             " types, or a dataclass or pydantic model that the return annotation names exactly."
         )
 
-    def load(self, data: memoryview) -> Any:
-        if data[:1] == _BUILTIN:
-            value = _decode_described(data[1:])
-            if self._fits(value):
-                return value
-        elif self._annotation is not Any:  # which would turn a dataclass into a dict
-            for reader in self._readers:
-                try:
-                    return reader.decode(data[1:])
-                except msgspec.ValidationError:
-                    continue
+    def _dump_typed(self, plain: Any) -> bytes:
+        try:
+            return b"".join([_TYPED, self._shape_bytes, msgpack.encode(plain)])
+        except UnicodeEncodeError:
+            return b"".join([_TYPED_DESCRIBED, self._shape_bytes, _encode_described(plain)])
+
+    def load(self, data: memoryview, exact: bool = False, lenient: bool = False) -> Any:
+        """Functions that share a namespace need agree only on their classes, unless `exact`.
+
+        With `lenient`, a format-1 value may lack fields that have a default.
+        """
+        kind = bytes(data[:1])
+        is_format_1 = kind.islower()
+        body = data[1:] if is_format_1 else data[_SHAPE_END:]
+        if is_format_1 or self._takes(bytes(data[1:_SHAPE_END]), kind, exact):
+            if kind in b"bB":
+                if self._fits(value := _decode_described(body)):
+                    return value
+            elif self._annotation is not Any:  # which would turn a dataclass into a dict
+                for value in self._rebuilt(kind, body):
+                    if lenient or not is_format_1 or self._was_written_so(value, body):
+                        return value
         raise ValueError("the stored value doesn't fit the return type")
+
+    def _takes(self, shape: bytes, kind: bytes, exact: bool) -> bool:
+        if exact or shape == self._shape_bytes:
+            return shape == self._shape_bytes
+        theirs, ours = shape[len(NO_CLASSES) :], self._shape.classes
+        return theirs == ours or (kind == _BUILTIN and NO_CLASSES in (theirs, ours))
+
+    def _rebuilt(self, kind: bytes, body: memoryview) -> Iterator[Any]:
+        for reader in self._readers:
+            with suppress(msgspec.ValidationError):
+                if kind != _TYPED_DESCRIBED:
+                    yield reader.decode(body)
+                    continue
+                plain = _decode_described(body)
+                yield msgspec.convert(
+                    plain, reader.type, builtin_types=_BINARY, dec_hook=_load_model
+                )
+
+    @staticmethod
+    def _was_written_so(value: Any, body: memoryview) -> bool:
+        """With no shape to go by: whether `value` has the very fields that were stored."""
+        return _has_same_fields(_as_plain(value), msgpack.decode(body))
 
     def _fits(self, value: Any) -> bool:
         if self._annotation in (Any, object) or self._annotation is type(value):

@@ -6,13 +6,14 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from fetchcache.stores import protocol
 from fetchcache.stores.batcher import Batcher
 from fetchcache.stores.protocol import (
-    LEASE_SECONDS,
     Address,
     Busy,
     Claim,
     Fill,
+    Filled,
     Found,
     Granted,
     Release,
@@ -38,10 +39,12 @@ class Lease:
         "token",
     )
 
-    def __init__(self, batcher: Batcher, address: Address) -> None:
+    def __init__(self, batcher: Batcher, address: Address, fingerprint: str) -> None:
         self._batcher = batcher
         self.address = address
-        self.token = next(batcher.tokens)
+        self.token = fingerprint + next(
+            batcher.serials
+        )  # so that a bulk clear can tell whose it is
         self.asked_at = 0.0  # of the last claim: a value's life counts from no later than this
         self._claiming = False  # whether the store may have granted it unknown to us
         self._renewal: asyncio.TimerHandle | None = None
@@ -74,7 +77,7 @@ class Lease:
         self, reject: str, upstream: Callable[[], Iterable[Lease]]
     ) -> Found | Granted | None:
         batcher, group, woken = self._batcher, self.address.group, asyncio.Event()
-        pause, longest = batcher.backend.poll_seconds
+        pause = 0.0
         blocked: set[Lease] = set()
         batcher.wakers.setdefault(group, set()).add(woken)
         try:
@@ -91,10 +94,11 @@ class Lease:
                         return None
                     for lease in blocked:
                         lease.note(self, blockers)
+                first, longest = batcher.backend.poll_seconds
+                pause = min(max(pause * 1.5, first), longest)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         await woken.wait()
-                pause = min(pause * 1.5, longest)
         finally:
             for lease in blocked:
                 lease.unblock(self)
@@ -114,17 +118,22 @@ class Lease:
         self._blocked_by.pop(waiter, None)
 
     def _schedule_renewal(self) -> None:
-        self._renewal = self._batcher.loop.call_later(LEASE_SECONDS / 4, self._renew)
+        self._renewal = self._batcher.loop.call_later(protocol.LEASE_SECONDS / 4, self._renew)
 
     def _renew(self) -> None:
         note = " ".join(frozenset().union(*self._blocked_by.values()))
         self._batcher.post(Renew(self.address, self.token, note))
         self._schedule_renewal()
 
-    async def fill(self, data: bytes, life: float, change: str = "") -> bool:
-        """Whether the lease still held, and so the value was written. Raises `StoreUnavailable`."""
-        self._end()
-        return bool(await self._batcher.ask(Fill(self.address, self.token, data, life, change)))
+    async def fill(self, data: bytes, life: float, change: str = "") -> Filled:
+        """Raises `StoreUnavailable`. Renewals go on until it lands: it may wait behind others."""
+        try:
+            filled: Filled = await self._batcher.ask(
+                Fill(self.address, self.token, data, life, change)
+            )
+            return filled
+        finally:
+            self._end()
 
     def release(self, open: bool) -> None:
         if self.held or self._claiming:

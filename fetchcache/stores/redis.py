@@ -1,280 +1,228 @@
 """The store for many machines: Redis or Valkey, alone or as a cluster.
 
-A batch is one script call for the leases, and one MGET for the values, which are dear to pass
-through Lua. On a cluster it is one such pair for each hash tag, all in one pipeline.
+A batch is one script call, and one MGET for the values, which are dear to pass through Lua. On a
+cluster it is one such pair for each hash tag, all in one pipeline.
 """
 
+import asyncio
+import os
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Sequence
+from contextlib import aclosing, suppress
 from functools import partial
 from hashlib import sha1
 from importlib.resources import files
-from itertools import chain, takewhile
+from itertools import takewhile
 from typing import Any
 from urllib.parse import urlsplit
 
-from redis.asyncio import Redis, RedisCluster
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import (
-    AuthenticationError,
-    BusyLoadingError,
-    NoScriptError,
-    OutOfMemoryError,
-    RedisClusterException,
-    RedisError,
-)
+from redis import exceptions
 
 from fetchcache.errors import StoreError
+from fetchcache.stores import protocol, redis_link, redis_steps
 from fetchcache.stores.protocol import (
-    ANY_VALUE,
-    CHANGES_KEPT,
-    CHANGES_SECONDS,
     FORMAT,
-    LEASE_SECONDS,
+    LAPSED_SECONDS,
     OPEN_SECONDS,
-    TAG,
+    Address,
     Backend,
-    Busy,
+    Bulk,
     Changes,
-    Claim,
-    Clear,
     Drop,
-    Fill,
-    Found,
-    Granted,
+    Glimpse,
+    Log,
     Operation,
-    Read,
-    Release,
-    Renew,
-    Usage,
+    Peek,
+    Place,
+    Remove,
+    Scan,
+    Turn,
+    change_of,
 )
+from fetchcache.stores.redis_link import ClusterLink, Command, ServerLink
+from fetchcache.stores.redis_steps import Step, ms
 
 _SCRIPT = files(__package__).joinpath("redis.lua").read_bytes()
 _SCRIPT_SHA = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
 _FORMAT_KEY = "fetchcache:format"
-_OUR_KEY = re.compile(rb"fetchcache:([0-9a-f]{32}):\{[0-9a-f]{32}\}:([vli]):[0-9a-f]*")
-_SOCKET_TIMEOUT = 2.5
-
-_Addressed = Read | Claim | Renew | Fill | Release | Drop
+_HAD_FORMAT_1 = "2, and 1 before"
+_OUR_KEY = re.compile(rb"fetchcache:([0-9a-f]{32}):\{([0-9a-f]{32})\}:[vlm]:([0-9a-f]*)")
+_OUR_LOG = re.compile(rb"fetchcache:([0-9a-f]{32}):log")
+_PAGE = 1000
+_BULK = (Scan, Peek, Remove)
 
 
 def factory(url: str) -> Callable[[str], Backend]:
-    scheme, _, rest = url.partition("://")
-    try:
-        parts = urlsplit(url)
-        valid = parts.hostname and parts.port != 0 and re.fullmatch(r"/?[0-9]*", parts.path)
-    except ValueError:  # its text may quote part of the password
-        valid = None
-    if not valid:
-        raise ValueError(
-            "a Redis store is redis://[user:password@]host[:port][/db], with any special"
-            " characters in the password percent-encoded"
-        )
-    scheme, _, cluster = scheme.lower().partition("+")
-    return partial(RedisBackend, f"{scheme}://{rest}", bool(cluster))
+    return partial(RedisBackend, *redis_link.parse(url))
 
 
 class RedisBackend:
     """A `Backend` on Redis or Valkey."""
 
-    poll_seconds = (0.5, 0.5)
-
     def __init__(self, url: str, cluster: bool, session: str) -> None:
+        self.poll_seconds = (0.5, 0.5)
+        self.had_format_1 = False
         self._url = url
         self._cluster = cluster
         self._session = session
-        self._prefix = f"fetchcache:{session}"
-        self._settings = (f"{self._prefix}:wake", _ms(LEASE_SECONDS), _ms(OPEN_SECONDS))
-        self._client: Any = None
-        self._clearing: AsyncIterator[list[re.Match[bytes]]] | None = None
-
-    def _connect(self, kind: Any) -> Any:
-        # One retry replaces a connection that went stale. The batcher deals with anything worse.
-        return kind.from_url(
-            self._url,
-            protocol=2,
-            retry=Retry(NoBackoff(), 1),
-            socket_timeout=_SOCKET_TIMEOUT,
-            socket_connect_timeout=_SOCKET_TIMEOUT / 2.5,
-        )
+        self._channel = f"fetchcache:{session}:wake"
+        times = (protocol.LEASE_SECONDS, OPEN_SECONDS, LAPSED_SECONDS)
+        self._settings = (self._channel, *map(ms, times))
+        self._link: Any = None
+        self._is_upgraded = False
 
     async def open(self, create: bool = True) -> None:
         where = urlsplit(self._url).netloc.rpartition("@")[2]
         try:
-            self._client = self._client or self._connect(RedisCluster if self._cluster else Redis)
-            version = await self._client.get(_FORMAT_KEY)
-            if version is None and create:
-                await self._client.set(_FORMAT_KEY, FORMAT, nx=True)
-            elif version not in (None, b"%d" % FORMAT):
+            self._link = self._link or (ClusterLink if self._cluster else ServerLink)(self._url)
+            (version,) = await self._execute([("GET", _FORMAT_KEY)])
+            if version not in (None, b"1", b"%d" % FORMAT, _HAD_FORMAT_1.encode()):
                 raise StoreError(f"the store at {where} has a newer format: upgrade fetchcache")
-            if not self._cluster:  # a cluster's node would answer only for its own slots
-                await self._client.exists(f"{self._prefix}:a", f"{self._prefix}:b")
-        except (BusyLoadingError, OutOfMemoryError):
+            self.had_format_1 = version in (b"1", _HAD_FORMAT_1.encode())
+            self._is_upgraded = version not in (None, b"1")
+            # A script that writes, to keys in several slots, and leaves nothing behind.
+            probes = [Drop(Address(os.urandom(16).hex(), ""), "") for _ in range(8)]
+            await self._run_operations([*probes, Turn(os.urandom(16).hex(), 0, 0)])
+            if create:
+                await self._upgrade()
+        except (exceptions.BusyLoadingError, exceptions.OutOfMemoryError):
             raise
-        except (RedisError, RedisClusterException, OSError, TypeError, ValueError) as error:
+        except (
+            exceptions.RedisError,
+            exceptions.RedisClusterException,
+            OSError,
+            TypeError,
+            ValueError,
+        ) as error:
             raise StoreError(f"can't open the store at {where}: {_cause(error)}") from None
 
+    async def _upgrade(self) -> None:
+        """Values say their own format, so this one write is all that it takes."""
+        if not self._is_upgraded:
+            version = _HAD_FORMAT_1 if self.had_format_1 else FORMAT
+            await self._execute([("SET", _FORMAT_KEY, version)])
+            self._is_upgraded = True
+
     async def run(self, operations: Sequence[Operation]) -> list[Any]:
-        first = operations[0]
-        if isinstance(first, Changes):
-            return [await self._changes(first.cursor)]
-        if isinstance(first, Clear):
-            return [] if await self._clear_some(first.change) else [None]
-        batch: list[Any] = list(takewhile(lambda op: type(op) not in (Changes, Clear), operations))
-        try:
-            results = await self._run_scripts(batch)
-        except NoScriptError:
-            await self._client.script_load(_SCRIPT)
-            results = await self._run_scripts(batch)
+        if isinstance(first := operations[0], _BULK):
+            return [await self._run_bulk(first)]
+        batch: list[Any] = list(takewhile(lambda it: type(it) not in _BULK, operations))
+        if not self._is_upgraded and any(type(it) in redis_steps.FORMAT_2 for it in batch):
+            await self._upgrade()
+        return await self._run_operations(batch)
+
+    async def _run_operations(self, batch: list[Any]) -> list[Any]:
+        session = self._session
+        on_log = [it for it in batch if type(it) is Changes or change_of(it)]
+        if not on_log:
+            replies = await self._run_steps([redis_steps.step(session, it) for it in batch])
+            return list(map(redis_steps.result, batch, replies))
+        others = [it for it in batch if type(it) not in (Changes, Log)]
+        answers = iter(await self._run_steps([redis_steps.step(session, it) for it in others]))
         # Only now: a worker that read of a change any earlier could still load the old value.
-        changes = [op.change for op in batch if type(op) in (Fill, Drop) and op.change]
-        await self._log(self._prefix, changes)
+        steps = [redis_steps.on_log(it, each) for each in await self._sessions() for it in on_log]
+        read = zip(on_log, await self._run_steps(steps), strict=False)
+        changes = (reply for operation, reply in read if type(operation) is Changes)
+        return [
+            None
+            if type(it) is Log
+            else redis_steps.result(it, next(changes if type(it) is Changes else answers))
+            for it in batch
+        ]
+
+    async def _sessions(self) -> set[str]:
+        """Whose logs to write to. Every running worker keeps its session's log in being."""
+        if self._session:
+            return {self._session}
+        sessions: set[str] = set()
+        cursor = None
+        while cursor != "":
+            cursor, keys = await self._link.scan(cursor or "", "fetchcache:*:log", _PAGE)
+            sessions.update(found[1].decode() for key in keys if (found := _OUR_LOG.fullmatch(key)))
+        return sessions
+
+    async def _run_steps(self, steps: list[Step]) -> list[tuple[Any, bytes | None]]:
+        """For each step, the script's answer and the value that it may have found."""
+        calls: dict[str, list[int]] = {"": list(range(len(steps)))} if steps else {}
+        if self._cluster:
+            calls = {}
+            for position, step in enumerate(steps):
+                calls.setdefault(step.keys[0].partition("}")[0], []).append(position)
+        plans = [self._commands([steps[at] for at in positions]) for positions in calls.values()]
+        replies = iter(await self._execute([command for plan in plans for command in plan]))
+        results: list[Any] = [None] * len(steps)
+        for positions, plan in zip(calls.values(), plans, strict=True):
+            answers, values = next(replies), iter(next(replies) if len(plan) > 1 else ())
+            for position, answer in zip(positions, answers, strict=True):
+                results[position] = answer, next(values) if steps[position].may_find else None
         return results
 
-    async def _run_scripts(self, batch: list[_Addressed]) -> list[Any]:
-        calls: dict[str, list[int]] = {}
-        for position, operation in enumerate(batch):
-            calls.setdefault(operation.address.group if self._cluster else "", []).append(position)
-        pipeline = self._client.pipeline(transaction=False)
-        for positions in calls.values():
-            operations = [batch[position] for position in positions]
-            keys = [self._keys(operation) for operation in operations]
-            plan = "\n".join(map(_line, operations))
-            values = [operation.data for operation in operations if type(operation) is Fill]
-            script = ("EVALSHA", _SCRIPT_SHA, 3 * len(keys), *chain.from_iterable(keys))
-            pipeline.execute_command(*script, *self._settings, plan, *values)
-            pipeline.execute_command("MGET", *[
-                own[0] if _may_find(operation) else own[1]  # a lease isn't a string: nil
-                for operation, own in zip(operations, keys, strict=True)
-            ])  # fmt: skip
-        replies = iter(await pipeline.execute())
-        results: list[Any] = [None] * len(batch)
-        for positions in calls.values():
-            for position, answer, data in zip(positions, next(replies), next(replies), strict=True):
-                results[position] = _result(batch[position], answer, data)
-        return results
+    def _commands(self, steps: list[Step]) -> list[Command]:
+        keys = [key for step in steps for key in step.keys]
+        plan = "\n".join([step.line for step in steps])
+        values = [step.value for step in steps if step.value is not None]
+        script = ("EVALSHA", _SCRIPT_SHA, len(keys), *keys, *self._settings, plan, *values)
+        wanted = [step.keys[0] for step in steps if step.may_find]
+        return [script, ("MGET", *wanted)] if wanted else [script]
 
-    def _keys(self, operation: _Addressed) -> tuple[bytes, bytes, bytes]:
-        group, member = operation.address
-        stem = f"{self._prefix}:{{{group}}}"
-        value = f"{stem}:v:{member}".encode()
-        indexed = member or type(operation) is Drop
-        return value, f"{stem}:l:{member}".encode(), f"{stem}:i:".encode() if indexed else value
+    async def _execute(self, commands: list[Command]) -> list[Any]:
+        replies: list[Any] = await self._link.execute(commands) if commands else []
+        for position, reply in enumerate(replies):
+            if isinstance(reply, exceptions.NoScriptError):  # only this one: the rest have run
+                again = ("EVAL", _SCRIPT, *commands[position][2:])
+                (reply,) = replies[position : position + 1] = await self._link.execute([again])
+            if isinstance(reply, Exception):
+                raise reply
+        return replies
 
-    async def _log(self, prefix: str, changes: list[str]) -> None:
-        if changes:
-            pipeline = self._client.pipeline(transaction=False)
-            for change in changes:
-                pipeline.xadd(f"{prefix}:log", {"c": change}, maxlen=CHANGES_KEPT)
-            pipeline.pexpire(f"{prefix}:log", _ms(CHANGES_SECONDS))
-            await pipeline.execute()
-
-    async def _changes(self, cursor: str | None) -> tuple[str, list[str] | None]:
-        count = CHANGES_KEPT if cursor else 1
-        newest_first = await self._client.xrevrange(
-            f"{self._prefix}:log", min=f"({cursor or '0-0'}", count=count
-        )
-        latest = newest_first[0][0].decode() if newest_first else cursor or "0-0"
-        if len(newest_first) == CHANGES_KEPT:
-            return latest, None
-        return latest, [fields[b"c"].decode() for _, fields in newest_first] if cursor else []
+    async def _run_bulk(self, operation: Bulk) -> Any:
+        kind = operation.kind
+        if isinstance(operation, Scan):
+            pattern = f"fetchcache:{self._session or '*'}:*}}:{kind.value}:*"
+            cursor, keys = await self._link.scan(operation.cursor or "", pattern, _PAGE)
+            ours = filter(None, map(_OUR_KEY.fullmatch, keys))  # and none that just look like it
+            return cursor or None, [Place(*map(bytes.decode, found.groups())) for found in ours]
+        if isinstance(operation, Remove):
+            steps = [redis_steps.remove(kind, place) for place in operation.places]
+            return sum(answer for answer, _ in await self._run_steps(steps))
+        steps = [redis_steps.peek(kind, place, operation.length) for place in operation.places]
+        replies = await self._run_steps(steps)
+        return [Glimpse(it[0], it[1], it[2] / 1000) if it else None for it, _ in replies]
 
     async def listen(self, wake: Callable[[str | None], None]) -> None:
-        # A cluster passes a message to every node, so a plain connection to one will do.
-        async with aclosing(self._connect(Redis)) as client, client.pubsub() as channel:
-            await channel.subscribe(self._settings[0])
-            while True:
-                if message := await channel.get_message(timeout=1):
-                    wake(message["data"].decode() if message["type"] == "message" else None)
-
-    async def _scan(self) -> AsyncIterator[list[re.Match[bytes]]]:
-        """This session's keys, a page at a time. Keys that merely look like ours are left out."""
-        pattern = f"fetchcache:{self._session or '*'}:*"
-        for node in self._client.get_primaries() if self._cluster else [None]:
-            cursor = None
-            while cursor != 0:
-                target = {"target_nodes": node} if node else {}
-                cursor, keys = await self._client.scan(cursor or 0, pattern, 1000, **target)
-                cursor = cursor[node.name] if node else cursor
-                yield [found for key in keys if (found := _OUR_KEY.fullmatch(key))]
-
-    async def _clear_some(self, change: str) -> bool:
-        """Whether there may be more to clear."""
-        scan, self._clearing = self._clearing or self._scan(), None
-        page = await anext(scan, None)
-        if page:
-            await self._client.unlink(*(found[0] for found in page))
-        # With no session of its own, it tells each one that it touches.
-        for session in {found[1].decode() for found in page or ()} | {self._session} - {""}:
-            if page is None or not self._session:
-                await self._log(f"fetchcache:{session}", [change])
-        self._clearing = None if page is None else scan
-        return page is not None
-
-    async def usage(self) -> Usage:
-        sizes: dict[bytes, int] = {}  # by key, since SCAN may repeat one
-        sessions: set[bytes] = set()
-        leases: set[bytes] = set()
-        async for page in self._scan():
-            values = [found for found in page if found[2] == b"v"]
-            pipeline = self._client.pipeline(transaction=False)
-            for found in values:
-                pipeline.strlen(found[0])
-            sizes.update(zip([found[0] for found in values], await pipeline.execute(), strict=True))
-            sessions.update(found[1] for found in values)
-            leases.update(found[0] for found in page if found[2] == b"l")
-        return Usage(len(sessions), len(sizes), sum(sizes.values()), len(leases))
+        with suppress(exceptions.ResponseError):  # this user has no channels, or it is a proxy
+            async with (
+                aclosing(redis_link.subscriber(self._url)) as client,
+                client.pubsub() as news,
+            ):
+                await news.subscribe(self._channel)
+                while True:
+                    if message := await news.get_message(timeout=1):
+                        wake(message["data"].decode() if message["type"] == "message" else None)
+        self.poll_seconds = (0.01, 0.25)
+        wake(None)
+        await asyncio.Event().wait()
 
     async def prune(self) -> int:
         return 0  # every key has an expiry, and the server removes it
 
     async def aclose(self) -> None:
-        if self._client is not None:
-            await self._client.aclose()
-
-
-def _ms(seconds: float) -> int:
-    return max(1, int(seconds * 1000))
+        if self._link is not None:
+            await self._link.aclose()
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, AuthenticationError) or isinstance(error.__cause__, AuthenticationError):
+    text = str(error) or type(error).__name__
+    if exceptions.AuthenticationError in (type(error), type(error.__cause__)):
         return "the user or password is wrong or missing"
-    if type(error).__name__ in ("MovedError", "ClusterCrossSlotError"):
+    if isinstance(error, exceptions.MovedError):
         return "it is a cluster, so write redis+cluster://"
+    if isinstance(error, exceptions.ClusterCrossSlotError) or "slot" in text.lower():
+        return "it is sharded, so write redis+cluster:// with the address of one of its nodes"
+    if isinstance(error, exceptions.ReadOnlyError) or "READONLY" in text:
+        return "it is a read-only replica, so give the primary's address"
+    if isinstance(error, exceptions.NoPermissionError) or "can't run this command" in text:
+        return f"its user must be allowed to run scripts on the keys fetchcache:* ({text})"
     if isinstance(error, TypeError | ValueError):
         return "the URL has an option that redis-py doesn't take"
-    return str(error) or type(error).__name__
-
-
-def _may_find(operation: _Addressed) -> bool:
-    return operation.reject != ANY_VALUE if type(operation) is Claim else type(operation) is Read
-
-
-def _line(operation: _Addressed) -> str:
-    if type(operation) is Claim:  # by far the commonest
-        return f"claim {operation.token} {operation.reject or '-'}"
-    match operation:
-        case Fill(_, token, _, life):
-            return f"fill {token} {_ms(life)}"
-        case Renew(_, token, note):
-            return f"renew {token} {note}"
-        case Release(_, token, open):
-            return f"release {token} {open:d}"
-        case Drop(address):
-            return f"drop - {not address.member:d}"
-    return "read - -"
-
-
-def _result(operation: _Addressed, answer: Any, data: bytes | None) -> Any:
-    if not isinstance(answer, list):
-        return bool(answer) if type(operation) in (Fill, Renew) else None
-    life, token, *note = answer
-    if life == 0:
-        return Granted(token.decode())
-    if life < 0:
-        return Busy(token.decode(), note[0].decode())
-    # Another worker may have replaced the value between the script and the MGET.
-    return Found(data, life / 1000) if data is not None and data[TAG] == token else None
+    return text

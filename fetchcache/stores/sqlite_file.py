@@ -1,6 +1,7 @@
-"""Finding, checking and creating an SQLite store's file."""
+"""Finding, checking, creating and upgrading an SQLite store's file."""
 
 import os
+import shlex
 import sqlite3
 from pathlib import Path
 from urllib.parse import parse_qsl
@@ -25,8 +26,19 @@ CREATE TABLE changes (
     change TEXT NOT NULL);
 CREATE INDEX changes_by_expiry ON changes (expires);
 PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = 1
+"""
+# Values say their own format, so no entry is rewritten.
+_UPGRADE = f"""
+CREATE TABLE marks (
+    session TEXT NOT NULL, grp TEXT NOT NULL, expires REAL NOT NULL, moment REAL NOT NULL,
+    made REAL NOT NULL, UNIQUE (session, grp));
+CREATE INDEX marks_by_expiry ON marks (expires);
+CREATE TABLE turns (name TEXT PRIMARY KEY, next REAL NOT NULL, until REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE format_1 AS SELECT max(expires) AS until FROM entries;
 PRAGMA user_version = {FORMAT}
 """
+_CHECKPOINT_BYTES = 4 * 1024**2
 
 
 def parse(url: str) -> tuple[Path, int]:
@@ -62,7 +74,121 @@ def is_busy(error: sqlite3.Error) -> bool:
     return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
 
-def connect(path: Path, max_bytes: int) -> sqlite3.Connection:
+def is_damage(error: BaseException | None) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class DamagedFile(StoreError):
+    """The file is a fetchcache store, but SQLite can't read it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"the store {path} is damaged. To start afresh, delete the file or run:"
+            f" fetchcache store clear {shlex.quote(f'sqlite:///{path}')}"
+        )
+        self.path = path
+
+    def empty(self) -> None:
+        """Cut it to nothing, which keeps its mode and any links to it."""
+        for ending in ("-journal", "-wal", "-shm"):
+            Path(f"{self.path.resolve()}{ending}").unlink(missing_ok=True)
+        os.truncate(self.path, 0)
+
+
+class File:
+    """An open store. Its journal mode is chosen when it is made, and never changed.
+
+    A change would need every other worker to close it, and they would want to change it back.
+    """
+
+    def __init__(self, path: Path, max_bytes: int) -> None:
+        self._path = path
+        self._max_bytes = max_bytes
+        self._guard: sqlite3.Connection | None = None
+        self._checkpoints_by_hand = False
+        self.is_upgraded = False
+        _create(path)
+        database = None
+        try:
+            self.database = database = _connect(path)
+            self._prepare()
+        except BaseException as error:
+            if database is not None:
+                database.close()
+            if is_damage(error) and _has_our_header(path):
+                raise DamagedFile(path) from None
+            if isinstance(error, sqlite3.Error) and not is_busy(error):
+                raise StoreError(f"can't open the store {path}: {error}") from None
+            raise
+
+    def _prepare(self) -> None:
+        database, is_safe = self.database, wal_is_safe(sqlite3.sqlite_version_info)
+        if not self.format():
+            database.execute("PRAGMA page_size = 16384")  # a page of the web takes fewer reads
+            database.execute("PRAGMA auto_vacuum = FULL")
+            if is_safe:
+                database.execute("PRAGMA journal_mode = WAL")
+            self.upgrade()
+        database.execute("PRAGMA synchronous = NORMAL")
+        if not is_safe:  # a newer SQLite may have made the file, and so chosen WAL
+            database.execute("PRAGMA wal_autocheckpoint = 0")
+            database.execute(f"PRAGMA journal_size_limit = {_CHECKPOINT_BYTES}")
+            (mode,) = database.execute("PRAGMA journal_mode").fetchone()
+            self._checkpoints_by_hand = mode == "wal"
+
+    def format(self) -> int:
+        """0 if the file is empty. Raises unless it is that, or ours."""
+        application, version, tables = self.database.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if (application, version, tables) != (0, 0, 0) and application != _APPLICATION_ID:
+            raise StoreError(f"{self._path} is a database, but not a fetchcache store")
+        if version > FORMAT:
+            raise StoreError(
+                f"{self._path} has format {version}, newer than {FORMAT}: upgrade fetchcache"
+            )
+        return int(version)
+
+    def upgrade(self) -> None:
+        """Make it ready to be written to. It is one transaction, so a kill loses nothing."""
+        database = self.database
+        if self.format() < FORMAT:
+            database.execute("BEGIN EXCLUSIVE")
+            with database:
+                for script in (_SCHEMA, _UPGRADE)[self.format() :]:  # another may have been first
+                    for statement in script.split(";"):
+                        database.execute(statement)
+        (page_size,) = database.execute("PRAGMA page_size").fetchone()
+        database.execute(f"PRAGMA max_page_count = {self._max_bytes // page_size}")
+        self.is_upgraded = True
+
+    def checkpoint(self) -> None:
+        """Keep the WAL short, where SQLite can't be left to.
+
+        The WAL-reset bug needs a commit during a checkpoint, so a second connection holds the
+        write lock throughout.
+        """
+        if not self._checkpoints_by_hand:
+            return
+        if os.path.getsize(f"{self._path.resolve()}-wal") > _CHECKPOINT_BYTES:
+            self._guard = self._guard or _connect(self._path)
+            self._guard.execute("BEGIN IMMEDIATE")
+            with self._guard:
+                self.database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def close(self) -> None:
+        if self._guard is not None:
+            self._guard.close()
+        self.database.close()
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout=0.02, isolation_level=None)
+
+
+def _create(path: Path) -> None:
     try:
         # Made here because SQLite would let others read it. Its journals take the same mode.
         # An existing file isn't opened: closing it would drop this process's locks on it.
@@ -71,47 +197,9 @@ def connect(path: Path, max_bytes: int) -> sqlite3.Connection:
         pass
     except OSError as error:
         raise StoreError(f"can't create the store {path}: {error.strerror}") from None
-    database = None
-    try:
-        database = sqlite3.connect(path, timeout=0.02, isolation_level=None)
-        _prepare(database, path, max_bytes)
-        return database
-    except BaseException as error:
-        if database is not None:
-            database.close()
-        if isinstance(error, sqlite3.Error) and not is_busy(error):
-            raise StoreError(f"can't open the store {path}: {error}") from None
-        raise
 
 
-def _prepare(database: sqlite3.Connection, path: Path, max_bytes: int) -> None:
-    if _is_empty(database, path):
-        database.execute("PRAGMA page_size = 16384")  # a page of the web takes fewer reads
-        database.execute("PRAGMA auto_vacuum = FULL")
-        if wal_is_safe(sqlite3.sqlite_version_info):
-            database.execute("PRAGMA journal_mode = WAL")
-        database.execute("BEGIN IMMEDIATE")
-        if _is_empty(database, path):  # another worker may have been first
-            for statement in _SCHEMA.split(";"):
-                database.execute(statement)
-        database.execute("COMMIT")
-    if not wal_is_safe(sqlite3.sqlite_version_info):
-        database.execute("PRAGMA journal_mode = DELETE")
-    database.execute("PRAGMA synchronous = NORMAL")
-    (page_size,) = database.execute("PRAGMA page_size").fetchone()
-    database.execute(f"PRAGMA max_page_count = {max_bytes // page_size}")
-
-
-def _is_empty(database: sqlite3.Connection, path: Path) -> bool:
-    """Raises unless the file is empty or ours."""
-    application, version, tables = database.execute(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-        " FROM pragma_application_id, pragma_user_version"
-    ).fetchone()
-    if (application, version, tables) == (0, 0, 0):
-        return True
-    if application != _APPLICATION_ID:
-        raise StoreError(f"{path} is a database, but not a fetchcache store")
-    if version != FORMAT:
-        raise StoreError(f"{path} has format {version}, newer than {FORMAT}: upgrade fetchcache")
-    return False
+def _has_our_header(path: Path) -> bool:
+    with path.open("rb") as file:
+        header = file.read(72)
+    return header.startswith(b"SQLite format 3") and int.from_bytes(header[68:]) == _APPLICATION_ID

@@ -1,14 +1,12 @@
 """A store as the cache's second tier, shared by every worker of one session.
 
-A store's fault never fails a call: `StoreUnavailable` ends here, and the call goes on alone.
+A store's fault never fails a fetch: `StoreUnavailable` ends here, and the call goes on alone.
 """
 
 from __future__ import annotations
 
 import asyncio
-import math
-import os
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -19,49 +17,52 @@ from fetchcache.core.key import EVERY_VARIANT, CacheKey
 from fetchcache.core.protocols import RecordCodec
 from fetchcache.core.record import KEEP, SUPERSEDE, Record
 from fetchcache.core.singleflight import Flight
-from fetchcache.stores import backend_factory, envelope
-from fetchcache.stores.batcher import Batcher, Health, StoreUnavailable
+from fetchcache.errors import StoreError, UnstorableError
+from fetchcache.stores import labels, marks
+from fetchcache.stores.batcher import Batcher
+from fetchcache.stores.changes import ChangeLog
+from fetchcache.stores.health import Health, StoreUnavailable
+from fetchcache.stores.labels import EVERYTHING, Scope
 from fetchcache.stores.lease import Lease
 from fetchcache.stores.protocol import (
     ANY_VALUE,
-    CHANGES_SECONDS,
-    EVERYTHING,
     Address,
-    Changes,
+    Backend,
     Clear,
     Drop,
-    Found,
+    Filled,
+    Invalidation,
+    Mark,
+    Operation,
     Read,
+    Turn,
     tag_of,
 )
+from fetchcache.stores.records import Records
 from fetchcache.support import clock
 from fetchcache.support.hashing import digest
 
-_TRUST_SECONDS = 2.0  # how long memory is believed after the log of changes was read
-_LONGEST_LIFE = 10 * 365 * 86400.0
 _WATCH_BYTES = 500
+MAX_OWED = 200_000
 
 
 class StoreTier:
-    """One session's entries in SQLite or Redis, and the log through which workers keep in step."""
+    """One session's entries in SQLite or Redis."""
 
-    def __init__(self, cache: Cache, session_id: str, url: str) -> None:
+    def __init__(self, cache: Cache, session_id: str, connect: Callable[[str], Backend]) -> None:
         self._cache = cache
         self._session = digest(session_id)
-        self._connect = partial(backend_factory(url), self._session)
-        if cache.ttl is None or math.isinf(cache.ttl):
-            raise ValueError("a store needs a finite ttl, to say how long its entries stay good")
-        self.health = Health(self._count_fault)
+        self._connect = partial(connect, self._session)
+        if cache.ttl is None and not cache.offline:
+            raise ValueError(
+                "a store needs a ttl, to say how long its entries stay good: math.inf keeps them"
+            )
+        self.changes = ChangeLog(cache)
+        self.records = Records(cache, self.changes)
+        self.health = Health(self._count_fault, self.changes.on_logged)
         self.batchers: dict[asyncio.AbstractEventLoop, Batcher] = {}
         self.leases: dict[Flight, Lease] = {}
-        self._writer = os.urandom(8).hex()  # marks this cache's own lines in the log
-        self._watched: dict[str, CacheKey] = {}  # what to forget when the log names a group
-        self._watch_limit = 1024
-        self._cursor: str | None = None
-        self._caught_up_at = 0.0
-        self._catching_up: dict[Batcher, asyncio.Future[Any]] = {}
         cache.memory.surcharge = _WATCH_BYTES
-        cache.trusted_until = -math.inf
 
     def _count_fault(self, error: BaseException) -> None:
         meter = self._cache.meter
@@ -77,119 +78,91 @@ class StoreTier:
         if batcher is None or (batcher.task.done() and not self._cache.closed):
             for old in [old for old, it in self.batchers.copy().items() if it.task.done()]:
                 self.batchers.pop(old, None)
-            clear = Clear(self.change(EVERYTHING))
-            batcher = self.batchers[loop] = Batcher(self._connect, self.health, clear)
+            batcher = Batcher(self._connect, self.health, create=not self._cache.offline)
+            self.batchers[loop] = batcher
+            if self._cache.closed:
+                batcher.close_soon()
         return batcher
 
-    def change(self, group: str) -> str:
-        """A line for the log."""
-        return f"{self._writer} {group}"
-
     def address(self, key: CacheKey, codec: RecordCodec | None) -> Address:
-        """Where `key` lives in the store, which is part of the format. It is watched from now."""
+        """Where `key` lives in the store, which is part of the format."""
         if key.variant:
-            group = digest(f"{self._session}{repr(key.table)!r}None")
             member = "" if key.variant == EVERY_VARIANT else digest(repr(key.variant))
-            key = key.with_variant(EVERY_VARIANT)
-        else:
-            assert codec is not None
-            group = digest(f"{self._session}{codec.store_name(key.namespace)!r}{key.name!r}")
-            member = ""
-        if len(self._watched) >= self._watch_limit:
-            self._unwatch_unused()
-        self._watched[group] = key
-        return Address(group, member)
-
-    def _unwatch_unused(self) -> None:
-        places: list[Any] = [*self._cache.flights.listings(), self._cache.tables]
-        for group, key in self._watched.copy().items():
-            tables = [place.get(key.table, ()) for place in places]
-            if not any(table if key.variant else key.row in table for table in tables):
-                self._watched.pop(group, None)
-        self._watch_limit = 1024 + len(self._watched) * 5 // 4
+            return Address(digest(f"{self._session}{repr(key.table)!r}None"), member)
+        assert codec is not None
+        name = codec.store_name(key.namespace)
+        return Address(digest(f"{self._session}{name!r}{key.name!r}"), "")
 
     def watch(self, key: CacheKey, codec: RecordCodec) -> None:
-        self.address(key, codec)
+        self.watched_address(key, codec)
+
+    def watched_address(self, key: CacheKey, codec: RecordCodec) -> Address:
+        address = self.address(key, codec)
+        self.changes.watch(address.group, key.with_variant(EVERY_VARIANT) if key.variant else key)
+        return address
 
     async def catch_up(self) -> None:
-        if self._cache.closed:
-            return
-        batcher = self.batcher()
-        reading = self._catching_up.get(batcher)
-        if reading is None:
-            reading = self._catching_up[batcher] = batcher.ask(Changes(self._cursor))
-            reading.add_done_callback(partial(self._apply_changes, batcher, clock.monotonic()))
-        with suppress(StoreUnavailable):
-            await asyncio.shield(reading)
+        if not self._cache.closed:
+            await self.changes.catch_up(self.batcher())
 
-    def _apply_changes(
-        self, batcher: Batcher, asked_at: float, reading: asyncio.Future[Any]
-    ) -> None:
-        cache = self._cache
-        del self._catching_up[batcher]
-        if reading.exception() is not None:
-            cache.trusted_until = clock.monotonic() + min(self.health.backoff, _TRUST_SECONDS)
-            return
-        expired = self._cursor is not None and asked_at - self._caught_up_at > CHANGES_SECONDS
-        self._cursor, changes = reading.result()
-        for change in [f"? {EVERYTHING}"] if changes is None or expired else changes:
-            writer, _, group = change.partition(" ")
-            if writer != self._writer and group == EVERYTHING:
-                cache.forget_tables()
-            elif writer != self._writer and (watched := self._watched.get(group)):
-                cache.forget(watched)
-        self._caught_up_at = asked_at
-        cache.trusted_until = asked_at + _TRUST_SECONDS
+    async def run(self, operations: Sequence[Operation]) -> list[Any]:
+        """For a caller who can't go on without the store."""
+        try:
+            return await asyncio.gather(*map(self.batcher().ask, operations))
+        except StoreUnavailable:
+            raise StoreError(f"the store failed ({self.health.cause})") from None
+
+    def turn(
+        self, name: str, interval: float = 0.0, pause: float = 0.0
+    ) -> asyncio.Future[tuple[float, float] | None]:
+        """`Turn`, queued at once. It gives None if the store is down, and never raises."""
+        result = asyncio.get_running_loop().create_future()
+
+        def pass_on(asked: asyncio.Future[Any]) -> None:
+            answer = None if asked.exception() else asked.result()
+            if not result.done():
+                result.set_result(answer)
+
+        if self._cache.closed:
+            result.set_result(None)
+        else:
+            turn = Turn(digest(f"{self._session} turn {name}"), interval, pause)
+            self.batcher().ask(turn).add_done_callback(pass_on)
+        return result
 
     def lease(self, flight: Flight, replace: bool) -> FlightLease:
         return FlightLease(self, flight, replace)
 
     async def read(self, key: CacheKey, codec: RecordCodec) -> Record | None:
-        asked_at = clock.monotonic()
-        with suppress(StoreUnavailable):
-            if found := await self.batcher().ask(Read(self.address(key, codec))):
-                return self.decode(key, codec, found, asked_at)
-        return None
-
-    def decode(
-        self, key: CacheKey, codec: RecordCodec, found: Found, asked_at: float
-    ) -> Record | None:
-        """The record in what a store found, or None if that is no use."""
+        batcher, asked_at, offline = self.batcher(), clock.monotonic(), self._cache.offline
         try:
-            facts, body = envelope.unseal(found.data)
-            record = codec.decode(key, body)
-        except Exception:  # corrupt, or no longer of the function's type
+            found = await batcher.ask(Read(self.address(key, codec), expired=offline))
+            return found and await self.records.load(batcher, key, codec, found, asked_at)
+        except StoreUnavailable:
+            if offline:  # which has no fetch to fall back on, and mustn't call this a miss
+                raise StoreError(f"the store failed ({self.health.cause})") from None
             return None
-        if self._cache.dropped.since(record.requested_at, record.tags):
-            return None
-        # By the store's own clock, so that workers' clocks needn't agree.
-        record.born = asked_at - (facts.ttl + facts.grace - found.life)
-        record.expires = record.born + facts.ttl
-        record.stored_at, record.seconds = facts.stored_at, facts.seconds
-        record.claims = facts.claims
-        return record
 
     async def write(
         self, record: Record, encoded: tuple[bytes, float] | None, lease: Lease, replaces: str
-    ) -> bool | None:
-        """Whether the fill landed or another worker overruled it. None if there was no fill."""
-        change = self.change(lease.address.group)
+    ) -> Filled | None:
+        """None if there was no fill. Then the store is rid of the value that this `replaces`."""
+        batcher, address = self.batcher(), lease.address
         if encoded is not None and lease.held:
-            assert record.expires is not None
-            body, grace = encoded
-            ttl = min(record.expires - clock.monotonic(), _LONGEST_LIFE)
-            facts = envelope.Facts(ttl, grace, record.stored_at, record.seconds, record.claims)
-            data = envelope.seal(lease.token, facts, body)
+            change = ""
+            if replaces == ANY_VALUE:
+                self.changes.track(batcher, Drop(address, change := self._line(address.group)))
             with suppress(StoreUnavailable):
-                return await lease.fill(data, ttl + grace, change if replaces == ANY_VALUE else "")
-        if replaces:  # the store must not go on serving the older value
-            self.batcher().post(Drop(lease.address, change))
+                if filled := await self.records.save(batcher, lease, record, encoded, change):
+                    return filled
+        if replaces:
+            self._send(Drop(address, self._line(address.group)), None)
         return None
 
     async def put(self, record: Record, codec: RecordCodec) -> None:
-        encoded = codec.encode(record)
+        encoded, key = codec.encode(record), record.key
         await self._cache.catch_up()
-        lease = Lease(self.batcher(), self.address(record.key, codec))
+        lease = Lease(self.batcher(), self.watched_address(key, codec), labels.fingerprint(key))
         self._cache.remember(record)
         try:
             with suppress(StoreUnavailable):
@@ -197,28 +170,61 @@ class StoreTier:
             await self.write(record, encoded, lease, replaces=ANY_VALUE)
         finally:
             lease.release(open=False)
-        if self._cache.memory.get(record.key) is not record:
-            self._forget_again(partial(self._cache.forget, record.key))
+        if self._cache.memory.get(key) is not record:
+            self._forget_again(partial(self._cache.forget, key))
 
     async def invalidate(self, key: CacheKey, codec: RecordCodec | None) -> None:
-        with suppress(StoreUnavailable):
-            await self._drop(key, codec)
+        await self._confirmed(self._drop(key, codec))
 
     def discard(
         self, keys: Collection[CacheKey], tags: Collection[str], moment: float
     ) -> Awaitable[object]:
-        return asyncio.gather(*(self._drop(key, None) for key in keys), return_exceptions=True)
+        drops = [self._drop(key, None) for key in keys]
+        for tag in tags:
+            if self.health.had_format_1:
+                self.batcher().post(marks.for_format_1(tag, moment))
+            mark = Mark(tag, moment, marks.DROP_SECONDS, self._line(f"{tag} {moment!r}"))
+            drops.append(self._ask(mark))
+        return asyncio.gather(*drops, return_exceptions=True)
+
+    async def clear(self, scope: Scope = EVERYTHING) -> None:
+        scope.mark  # noqa: B018 (a function with no name across processes fails here)
+        clearing = self._ask(Clear.by(self.changes.author(), scope))
+        forget = partial(labels.forget, self._cache, scope.has_key)
+        clearing.add_done_callback(lambda _: self._forget_again(forget))
+        await self._confirmed(clearing)
 
     def _drop(self, key: CacheKey, codec: RecordCodec | None) -> asyncio.Future[Any]:
         address = self.address(key, codec)
-        dropping = self.batcher().ask(Drop(address, self.change(address.group)))
+        dropping = self._ask(Drop(address, self._line(address.group)))
         dropping.add_done_callback(lambda _: self._forget_again(partial(self._cache.forget, key)))
         return dropping
 
-    async def clear(self) -> None:
-        with suppress(StoreUnavailable):
-            await self.batcher().ask(Clear(self.change(EVERYTHING)))
-        self._forget_again(self._cache.forget_tables)
+    def _line(self, change: str) -> str:
+        return f"{self.changes.author()} {change}"
+
+    def _ask(self, operation: Invalidation) -> asyncio.Future[Any]:
+        future = asyncio.get_running_loop().create_future()
+        self._send(operation, future)
+        return future
+
+    def _send(self, operation: Invalidation, future: asyncio.Future[Any] | None) -> None:
+        batcher, health = self.batcher(), self.health
+        if len(health.owed) >= MAX_OWED:
+            log.error("the store has missed %d invalidations, so it will be cleared", MAX_OWED)
+            health.owed = {}
+            self._send(Clear.by(self.changes.author(), EVERYTHING), None)
+        self.changes.track(batcher, operation)
+        batcher.post(operation, future)
+
+    async def _confirmed(self, asked: asyncio.Future[Any]) -> None:
+        try:
+            await asked
+        except StoreUnavailable:
+            raise StoreError(
+                f"the store didn't confirm this invalidation ({self.health.cause}). It has acted"
+                " in memory, and is sent again for as long as the session is open."
+            ) from None
 
     def _forget_again(self, forget: Callable[[], None]) -> None:
         """1. This thread forgets a key. 2. Another reads it from the store. 3. The drop lands."""
@@ -227,35 +233,54 @@ class StoreTier:
 
     def close(self) -> Awaitable[object]:
         here = self.batchers.get(asyncio.get_running_loop())
+        if self.health.owed and (here is None or here.task.done()):
+            self.batchers.pop(asyncio.get_running_loop(), None)
+            here = self.batcher()
         for loop, batcher in self.batchers.copy().items():
-            if batcher is here:
-                batcher.close_soon()
-            else:
+            if batcher is not here:
                 with suppress(RuntimeError):  # that loop has closed
                     loop.call_soon_threadsafe(batcher.close_soon)
-        return asyncio.wait([here.task]) if here else asyncio.sleep(0)
+        if here is None or here.task.done():
+            return asyncio.gather()
+        self.changes.check(here)
+        here.close_soon()
+        here.task.add_done_callback(self._report_losses)
+        return asyncio.shield(here.task)
+
+    def _report_losses(self, _: object) -> None:
+        owed, self.health.owed = self.health.owed, {}
+        if owed:
+            log.error(
+                "the session closed with %d invalidations that the store never confirmed (%s), so"
+                " it may serve outdated entries: clear them once it is back",
+                len(owed),
+                self.health.cause,
+            )
 
 
 class FlightLease:
     """A flight's lease, in terms of records."""
 
-    __slots__ = ("_codec", "_flight", "_lease", "_reject", "_tier")
+    __slots__ = ("_batcher", "_codec", "_flight", "_lease", "_reject", "_tier", "_unshared")
 
     def __init__(self, tier: StoreTier, flight: Flight, replace: bool) -> None:
         self._tier = tier
         self._flight = flight
         self._codec: RecordCodec = flight.loader.codec
         self._reject = ANY_VALUE if replace else ""  # the tag of the value that won't do
-        address = tier.address(flight.key, self._codec)
-        self._lease = tier.leases[flight] = Lease(tier.batcher(), address)
+        self._unshared = False  # whether waiters elsewhere will get nothing from this fetch
+        self._batcher = tier.batcher()
+        address = tier.watched_address(flight.key, self._codec)
+        self._lease = tier.leases[flight] = Lease(
+            self._batcher, address, labels.fingerprint(flight.key)
+        )
 
     async def claim(self) -> Record | None:
-        lease = self._lease
+        lease, key, load = self._lease, self._flight.key, self._tier.records.load
         try:
             while found := await lease.claim(self._reject, self._upstream):
                 self._reject = tag_of(found.data)
-                record = self._tier.decode(self._flight.key, self._codec, found, lease.asked_at)
-                if record is not None:
+                if record := await load(self._batcher, key, self._codec, found, lease.asked_at):
                     return record
         except StoreUnavailable:
             pass
@@ -264,13 +289,18 @@ class FlightLease:
     async def fill(self, record: Record) -> bool:
         if record.state is not KEEP and record.state is not SUPERSEDE:
             return True
-        encoded = self._codec.encode(record) if record.state is KEEP else None
-        written = await self._tier.write(record, encoded, self._lease, self._reject)
-        self._flight.written = written is True
-        return written is not False
+        encoded = None
+        try:
+            encoded = self._codec.encode(record) if record.state is KEEP else None
+        except UnstorableError as error:
+            self._unshared = True
+            self._tier.records.warn_of_unstorable(record.key, error)
+        filled = await self._tier.write(record, encoded, self._lease, self._reject)
+        self._flight.written = filled in (Filled.WRITTEN, Filled.MADE_ROOM)
+        return filled is not Filled.VOID
 
     def release(self, failed: bool) -> None:
-        self._lease.release(open=failed)
+        self._lease.release(open=failed or self._unshared)
         del self._tier.leases[self._flight]
 
     def _upstream(self) -> Iterable[Lease]:

@@ -13,6 +13,7 @@ from fetchcache.core.copying import freeze
 from fetchcache.core.key import CacheKey
 from fetchcache.core.record import Record
 from fetchcache.errors import UnstorableError
+from fetchcache.stores.labels import DOCUMENTS
 
 if TYPE_CHECKING:
     from fetchcache.stores.codec import Codec
@@ -31,7 +32,8 @@ class OwnNamespace:
             _decorations[str(self)] += 1
 
     def __str__(self) -> str:
-        return f"{self._module}.{self._name}"
+        module = "__main__" if self._module == "__mp_main__" else self._module  # a spawned worker's
+        return f"{module}.{self._name}"
 
     def store_name(self) -> str:
         if self._has_state or _decorations[str(self)] > 1 or self._home is None:
@@ -52,10 +54,20 @@ class OwnNamespace:
 
 
 class ValueCodec:
-    """Encodes by the return type of `function`. With none, it takes built-in values alone."""
+    """Encodes by the return type of `function`. With none, it takes built-in values alone.
 
-    def __init__(self, function: Any = None, copy: bool = True, grace: float = 0.0) -> None:
+    `annotation` turns the return type into that of one value, where they differ.
+    """
+
+    def __init__(
+        self,
+        function: Any = None,
+        copy: bool = True,
+        grace: float = 0.0,
+        annotation: Callable[[Any], Any] | None = None,
+    ) -> None:
         self._function = function
+        self._annotation = annotation
         self._copy = copy
         self._grace = grace
 
@@ -69,10 +81,16 @@ class ValueCodec:
         return self._codec.dump(record.read()), self._grace
 
     def decode(self, key: CacheKey, data: memoryview) -> Record:
-        return Record(key, *freeze(self._codec.load(data), self._copy))
+        namespace = key.namespace
+        # A document from 0.1.0 lacks only the fields that help to split it into pages.
+        value = self._codec.load(data, type(namespace) is OwnNamespace, namespace == DOCUMENTS)
+        return Record(key, *freeze(value, self._copy))
 
     @cached_property
     def _codec(self) -> Codec:
         from fetchcache.stores.codec import Codec
 
-        return Codec.for_function(self._function)
+        return Codec.for_function(self._function, self._annotation)
+
+
+BUILT_IN_VALUES = ValueCodec()

@@ -1,11 +1,14 @@
 """What every store must do. Each operation goes through a real batcher."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
-from fetchcache.stores import backend_factory
-from fetchcache.stores.batcher import Batcher, Health
+from fetchcache.stores import backend_factory, protocol, sweep
+from fetchcache.stores.batcher import Batcher
+from fetchcache.stores.health import Health
+from fetchcache.stores.labels import EVERYTHING
 from fetchcache.stores.protocol import (
     ANY_VALUE,
     Address,
@@ -15,10 +18,21 @@ from fetchcache.stores.protocol import (
     Clear,
     Drop,
     Fill,
+    Filled,
+    Gap,
     Granted,
+    Kind,
+    Log,
+    Mark,
+    Peek,
+    Place,
     Read,
+    ReadMark,
     Release,
+    Remove,
     Renew,
+    Scan,
+    Turn,
 )
 from fetchcache.support.hashing import digest
 
@@ -34,21 +48,28 @@ def at(request, job):
     return Address(digest(job), request.param)
 
 
+@pytest.fixture(params=["sqlite", "redis", "cluster", "valkey", "tls"])
+def store_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
 @pytest.fixture
-async def batcher(store, job):
+async def batcher(store_url, job):
     faults = []
-    batcher = Batcher(
-        lambda: backend_factory(store)(digest(job)), Health(faults.append), Clear("*")
-    )
+    batcher = Batcher(partial(backend_factory(store_url), digest(job)), Health(faults.append, len))
     yield batcher
     batcher.close_soon()
     await batcher.task
     assert faults == []
 
 
+async def usage(batcher):
+    return await sweep.usage(lambda operations: asyncio.gather(*map(batcher.ask, operations)))
+
+
 async def filled(batcher, at, token=ANN, life=100):
     await batcher.ask(Claim(at, token, ANY_VALUE))
-    assert await batcher.ask(Fill(at, token, value(token), life))
+    assert await batcher.ask(Fill(at, token, value(token), life)) is Filled.WRITTEN
 
 
 async def test_claim_gives_a_lease_then_busy_then_the_value(batcher, at):
@@ -57,8 +78,8 @@ async def test_claim_gives_a_lease_then_busy_then_the_value(batcher, at):
     assert await batcher.ask(Renew(at, ANN, "note"))
     assert await batcher.ask(Claim(at, BOB)) == Busy(ANN, "note")
     assert not await batcher.ask(Renew(at, BOB))
-    assert not await batcher.ask(Fill(at, BOB, value(BOB), 100))
-    assert await batcher.ask(Fill(at, ANN, value(ANN), 100))
+    assert await batcher.ask(Fill(at, BOB, value(BOB), 100)) is Filled.VOID
+    assert await batcher.ask(Fill(at, ANN, value(ANN), 100)) is Filled.WRITTEN
     for found in (await batcher.ask(Claim(at, BOB)), await batcher.ask(Read(at))):
         assert found.data == value(ANN)
         assert 95 < found.life <= 100
@@ -75,7 +96,7 @@ async def test_a_rejected_value_stays_while_it_is_replaced(batcher, at):
     assert await batcher.ask(Claim(at, BOB, ANN)) == Granted(BOB)
     assert (await batcher.ask(Claim(at, CAT))).data == value(ANN)
     assert await batcher.ask(Claim(at, CAT, ANY_VALUE)) == Granted(CAT)
-    assert not await batcher.ask(Fill(at, BOB, value(BOB), 100))
+    assert await batcher.ask(Fill(at, BOB, value(BOB), 100)) is Filled.VOID
 
 
 async def test_an_open_lease_is_shared_by_those_who_waited(batcher, at):
@@ -83,7 +104,8 @@ async def test_an_open_lease_is_shared_by_those_who_waited(batcher, at):
     assert await batcher.ask(Claim(at, ANN)) == Granted(ANN)  # nobody waited, so it closed
     await batcher.ask(Claim(at, BOB)), await batcher.ask(Release(at, ANN, True))
     assert [await batcher.ask(Claim(at, token)) for token in (BOB, CAT)] == [Granted(ANN)] * 2
-    assert [await batcher.ask(Fill(at, ANN, value(ANN), 100)) for _ in range(2)] == [True, False]
+    fills = [await batcher.ask(Fill(at, ANN, value(ANN), 100)) for _ in range(2)]
+    assert fills == [Filled.WRITTEN, Filled.VOID]
 
 
 @pytest.mark.parametrize("how", ["member", "group", "clear"])
@@ -94,8 +116,8 @@ async def test_dropping_voids_the_value_and_the_lease(batcher, at, how):
     await batcher.ask(Claim(at, BOB, ANN))
     cursor, _ = await batcher.ask(Changes(None))
     target = at if how == "member" else Address(at.group, "")
-    await batcher.ask(Clear("change") if how == "clear" else Drop(target, "change"))
-    assert not await batcher.ask(Fill(at, BOB, value(BOB), 100))
+    await batcher.ask(Clear(EVERYTHING, "change") if how == "clear" else Drop(target, "change"))
+    assert await batcher.ask(Fill(at, BOB, value(BOB), 100)) is Filled.VOID
     left = [await batcher.ask(Read(address)) is not None for address in (at, sibling, unrelated)]
     assert left == [False, how == "member" and bool(at.member), how != "clear"]
     cursor, changes = await batcher.ask(Changes(cursor))
@@ -106,4 +128,81 @@ async def test_values_expire(batcher, at):
     await filled(batcher, at, life=0.01)
     await asyncio.sleep(0.03)
     assert await batcher.ask(Claim(at, BOB)) == Granted(BOB)
-    assert await batcher.backend.usage() == (0, 0, 0, 1)
+    assert await usage(batcher) == (0, 0, 0, 1)
+
+
+@pytest.fixture
+def short_leases(monkeypatch):
+    monkeypatch.setattr(protocol, "LEASE_SECONDS", 0.01)
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "a takeover", "a drop", "a clear"])
+async def test_a_lease_that_merely_lapsed_can_be_filled(short_leases, batcher, at, meanwhile):
+    await batcher.ask(Claim(at, ANN))
+    await asyncio.sleep(0.03)
+    assert (await usage(batcher)).leases == 0
+    if meanwhile == "a takeover":
+        assert await batcher.ask(Claim(at, BOB)) == Granted(BOB)
+        await batcher.ask(Release(at, BOB, False))
+    elif meanwhile == "a drop":
+        await batcher.ask(Drop(Address(at.group, ""), "change"))
+    elif meanwhile == "a clear":
+        await batcher.ask(Clear(EVERYTHING, "change"))
+    expected = Filled.WRITTEN if meanwhile == "nothing" else Filled.VOID
+    assert await batcher.ask(Fill(at, ANN, value(ANN), 100)) is expected
+
+
+async def test_a_mark_keeps_its_greatest_moment_and_life_and_is_no_entry(batcher):
+    cursor, _ = await batcher.ask(Changes(None))
+    assert await batcher.ask(ReadMark(ANN)) is None
+    moment = 1_800_000_000.123_456_7
+    for mark in (Mark(ANN, 0.0, 100), Mark(ANN, moment, 0.01, "new"), Mark(ANN, 5.0, 0.01, "old")):
+        await batcher.ask(mark)
+    await batcher.ask(Mark(BOB, moment, 0.01))
+    await asyncio.sleep(0.03)
+    await batcher.backend.prune()
+    kept, expired = await batcher.ask(ReadMark(ANN)), await batcher.ask(ReadMark(BOB))
+    assert (kept.moment, 0.02 < kept.age < 60, expired) == (moment, True, None)
+    assert (await batcher.ask(Changes(cursor)))[1] == ["new", "old"]
+    assert await usage(batcher) == (0, 0, 0, 0)
+    await batcher.ask(Clear(EVERYTHING, "change"))
+    assert await batcher.ask(ReadMark(ANN)) is None
+
+
+async def test_turns_are_spaced_and_a_pause_books_none(batcher):
+    assert await batcher.ask(Turn(ANN, 0, 0)) == (0, 0)
+    turns = await asyncio.gather(*(batcher.ask(Turn(ANN, 100.5, 0)) for _ in range(3)))
+    assert turns[0] == (0, 0)
+    assert turns[1:] == [pytest.approx((wait, 0), abs=0.4) for wait in (100.5, 201)]
+    assert await batcher.ask(Turn(BOB, 100, 0)) == await batcher.ask(Turn(ANN, 0, 0)) == (0, 0)
+    assert await batcher.ask(Turn(ANN, 0, 500)) == pytest.approx((0, 500), abs=0.001)
+    for turn in (Turn(ANN, 0, 1), Turn(ANN, 100, 0), Turn(ANN, 0, 0)):
+        wait, paused = await batcher.ask(turn)
+        assert (wait, 450 < paused <= 500) == (0, True)
+    await batcher.ask(Turn(CAT, 100, 0.01))
+    await asyncio.sleep(0.03)
+    assert await batcher.ask(Turn(CAT, 100, 0)) == (0, 0)
+    assert await usage(batcher) == (0, 0, 0, 0)
+
+
+async def test_the_log_gives_its_lines_in_order_or_says_that_it_overran(batcher):
+    start, _ = await batcher.ask(Changes(None))
+    await asyncio.gather(*map(batcher.ask, [Log("a 1"), Log("b"), Log("c")]))
+    cursor, lines = await batcher.ask(Changes(start))
+    assert (lines, await batcher.ask(Changes(cursor))) == (["a 1", "b", "c"], (cursor, []))
+    future = "99999999999999-0" if "-" in cursor.split()[0] else "99999 1.0"
+    assert await batcher.ask(Changes(future)) == (cursor, Gap.GONE)
+
+
+async def test_values_are_scanned_peeked_at_and_removed_in_bulk(batcher, at, job):
+    await filled(batcher, at)
+    place, absent = Place(digest(job), *at), Place(digest(job), CAT, "")
+    cursor, places = await batcher.ask(Scan(Kind.VALUES, None))
+    while cursor is not None:
+        cursor, more = await batcher.ask(Scan(Kind.VALUES, cursor))
+        places += more
+    assert places == [place]
+    glimpse, nothing = await batcher.ask(Peek(Kind.VALUES, [place, absent], 3))
+    assert (glimpse[:2], 95 < glimpse.life <= 100, nothing) == ((b"\1aa", 37), True, None)
+    assert await batcher.ask(Remove(Kind.VALUES, [place, absent])) == 1
+    assert await batcher.ask(Read(at)) is None

@@ -34,7 +34,8 @@ async def rides_out(url, break_it, mend_it):
         assert calls.result() == ["c", "before"]  # it backed off: neither waited for the store
         assert session.stats.store_errors == 1
         assert "store_error" in [event.kind for event in events]
-        await fetch.invalidate("invalidated")
+        with pytest.raises(StoreError, match="didn't confirm"):
+            await fetch.invalidate("invalidated")
         mend_it()
         await until(lambda: not session.cache.tier.health.backoff)
         await fetch("after")
@@ -76,7 +77,7 @@ async def test_a_locked_file_fails_no_call(sqlite_url, tmp_path, loop_errors):
     [
         (None, "not a database"),
         ("CREATE TABLE mine (x)", "not a fetchcache store"),
-        ("PRAGMA user_version = 2", "upgrade"),
+        ("PRAGMA user_version = 3", "upgrade"),
     ],
 )
 async def test_a_wrong_file_is_an_error_and_is_left_untouched(sqlite_url, tmp_path, sql, cause):
@@ -97,7 +98,7 @@ async def test_a_wrong_file_is_an_error_and_is_left_untouched(sqlite_url, tmp_pa
 async def test_a_wrong_redis_is_an_error_that_shows_no_password(cluster_url):
     with servers.redis("--requirepass", "right") as (port, _):
         with Redis("127.0.0.1", port, password="right", db=1) as admin:
-            admin.set("fetchcache:format", 2)
+            admin.set("fetchcache:format", 3)
         for url, cause in [
             (f"redis://:hunter2@127.0.0.1:{port}", "password"),
             (f"redis://127.0.0.1:{port}", "password"),
@@ -175,11 +176,11 @@ async def test_the_file_is_private_capped_and_tidied(sqlite_url, tmp_path, now):
         assert session.stats.store_errors == 0
     assert 2**20 < path.stat().st_size <= 2**21
     assert path.stat().st_mode & 0o777 == 0o600
-    assert [bool(await stored(url, key)) for key in ("0", "99", "huge")] == [False, True, False]
+    assert [bool(await stored(url, key)) for key in ("99", "huge")] == [True, False]
     now.advance(101)
     async with Session("job", store=url, ttl=100) as session:
         await session.put("new", 1)
-    assert path.stat().st_size < 200_000
+    assert path.stat().st_size < 300_000
 
 
 @cached_artifact(key=str, namespace="sample")

@@ -1,4 +1,4 @@
-"""Real processes. A lease runs on the store's clock, so two of these tests take its 8 s."""
+"""Real processes."""
 
 import asyncio
 import shutil
@@ -69,15 +69,17 @@ async def test_other_ids_and_other_scripts_share_nothing(sqlite_url, launch, tmp
 
 
 async def test_holders_that_die_stop_or_are_slow(store, launch, origin):
-    async def contest(path):
+    async def contest(path, lease):
         release = hold_the_first(origin, path)
-        holder = await launch(store, "one", path=path)
+        holder = await launch(store, "hold", str(lease), path=path)
         await origin.saw(1, path)
         return release, holder, [await launch(store, "one", path=path) for _ in range(2)]
 
-    slow_gate, slow, slow_waiters = await contest("/slow")
-    _, killed, killed_waiters = await contest("/killed")
-    stopped_gate, stopped, stopped_waiters = await contest("/stopped")
+    # Only the slow holder's lease must never lapse. The others' results are the same if theirs do.
+    slow_gate, slow, slow_waiters = await contest("/slow", lease=3)
+    slow_outlasts_it = asyncio.create_task(asyncio.sleep(3.5))
+    _, killed, killed_waiters = await contest("/killed", lease=0.5)
+    stopped_gate, stopped, stopped_waiters = await contest("/stopped", lease=0.5)
     killed.kill()
     if "sqlite" in store:  # not while it holds the file's lock, which is a fault of another kind
         with closing(sqlite3.connect(store.removeprefix("sqlite:///"))) as database:
@@ -91,7 +93,8 @@ async def test_holders_that_die_stop_or_are_slow(store, launch, origin):
     assert await result(stopped) == "1"
     assert await result(await launch(store, "one", path="/stopped")) == "2"
 
-    slow_gate.set()  # it began before the two leases that have now lapsed
+    await slow_outlasts_it
+    slow_gate.set()
     assert await asyncio.gather(*map(result, [slow, *slow_waiters])) == ["1"] * 3
     assert [origin.count(path) for path in ("/slow", "/killed", "/stopped")] == [1, 2, 2]
 

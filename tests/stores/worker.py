@@ -8,8 +8,11 @@ import aiohttp
 
 from fetchcache import CycleError, Session, cached_artifact, url_key
 from fetchcache.http import wrap
+from fetchcache.stores import protocol
 
 store, job, origin, task, *names = sys.argv[1:]
+if task == "hold":
+    protocol.LEASE_SECONDS = float(names[0])
 
 
 @cached_artifact(key=lambda client, url: url_key(url))

@@ -1,0 +1,56 @@
+"""What a session knows of its store's state, across all of its event loops."""
+
+from collections.abc import Callable, Hashable
+from threading import Lock
+
+from fetchcache.stores.protocol import Clear, Drop, Invalidation
+
+_BACKOFF = (0.25, 4.0)
+
+
+class StoreUnavailable(Exception):
+    """The store is faulty just now. It never reaches a caller."""
+
+
+class Health:
+    """Whether the store is up, and the invalidations that it has missed."""
+
+    def __init__(
+        self, on_fault: Callable[[BaseException], None], on_logged: Callable[[str], None]
+    ) -> None:
+        self.on_logged = on_logged
+        self.opened = False
+        self.had_format_1 = True  # until the store says otherwise
+        self.backoff = 0.0  # above 0 while the store is taken to be down
+        self.cause = "no answer"  # the last fault's class: its text may hold a credential
+        self.owed: dict[Hashable, Invalidation] = {}
+        self._on_fault = on_fault
+        self._lock = Lock()
+
+    def fail(self, error: BaseException) -> None:
+        self.opened = True
+        self.backoff = min(max(self.backoff * 2, _BACKOFF[0]), _BACKOFF[1])
+        self.cause = type(error).__name__
+        self._on_fault(error)
+
+    def owe(self, operation: Invalidation) -> None:
+        with self._lock:
+            other = self.owed.setdefault(_target(operation), operation)
+            if _reach(operation) >= _reach(other):
+                self.owed[_target(operation)] = operation
+
+    def settle(self, operation: Invalidation) -> None:
+        with self._lock:
+            if self.owed.get(_target(operation)) is operation:
+                del self.owed[_target(operation)]
+
+
+def _target(operation: Invalidation) -> Hashable:
+    return type(operation).__name__, operation[0]
+
+
+def _reach(operation: Invalidation) -> float:
+    """Of two with one target, the one that reaches the later moment does the work of both."""
+    if isinstance(operation, Drop):
+        return 0.0
+    return operation.before if isinstance(operation, Clear) else operation.moment
