@@ -25,16 +25,20 @@ from benchmarks.harness import (
     workers,
 )
 from fetchcache.http import wrap
-from fetchcache.http.aiohttp import compat
 from tests import servers
 
 PEER, PLAIN = "aiohttp-client-cache", "plain aiohttp"
-FLOOR = "a middleware that only replays"
 CLIENTS = {
-    OURS: lambda **options: wrap(aiohttp.ClientSession(**options), ttl=600),
-    PEER: lambda **options: CachedSession(cache=CacheBackend(), **options),
+    OURS: lambda ttl=600, **options: wrap(aiohttp.ClientSession(**options), ttl=ttl),
+    PEER: lambda ttl=600, **options: CachedSession(
+        cache=CacheBackend(cache_control=ttl is None), **options
+    ),
     PLAIN: aiohttp.ClientSession,
 }
+
+
+async def passing_on(request, handler):
+    return await handler(request)
 
 
 async def read(client, url):
@@ -51,23 +55,7 @@ async def stream(client, url):
 async def hit(name, url, reader=read, **options):
     async with CLIENTS[name](**options) as client:
         await reader(client, url)
-        return await each(partial(reader, client), [url] * 1000, time.process_time)
-
-
-async def floor(url):
-    """What aiohttp itself spends on a request that a middleware answers."""
-    async with aiohttp.ClientSession() as client, client.get(url) as live:
-        body, flow = await live.read(), compat.Flow()
-    line, headers = (live.version, live.status, live.reason), (live.headers, live.raw_headers)
-
-    async def replay(request, handler):
-        response = compat.new_response(request, request.url, line, headers, flow, 2**16)
-        response.content.feed_data(body, len(body))
-        response.content.feed_eof()
-        return response
-
-    async with aiohttp.ClientSession(middlewares=[replay]) as client:
-        return await each(partial(read, client), [url] * 1000, time.process_time)
+        return await each(partial(reader, client), [url] * 2000, time.process_time)
 
 
 async def miss(name, url):
@@ -103,31 +91,44 @@ async def storm(name, site):
     row(name, f"{1 / seconds:,.0f}", shown(cuts[49]), shown(cuts[98]), f"{requests:,}", failures)
 
 
-async def main():
-    comparison_table()
+async def hits_and_misses():
     with tempfile.TemporaryDirectory() as folder, servers.nginx(folder) as (site, _):
-        for name, size in (("1 kB", 1_000), ("20 kB", 20_000), ("2 MB", 2_000_000)):
+        for size in (1_000, 20_000, 2_000_000):
             Path(folder, str(size)).write_bytes(os.urandom(size))
-            hits = {it: partial(hit, it, f"{site}/{size}") for it in (OURS, PEER)}
-            if name == "20 kB":
-                hits[FLOOR] = partial(floor, f"{site}/{size}")
-            await compare(f"HTTP hit, {name}", hits, PEER, 2)
-        url = f"{site}/20000"
-        for name, options in [
-            ("with cookies", {"cookies": {"id": "1", "theme": "dark"}}),
-            ("through `content`", {"reader": stream}),
+            os.utime(Path(folder, str(size)), (0, 1e9))  # old, so that it is fresh by its headers
+        for name, size, options, target in [
+            ("1 kB", 1_000, {}, 4.5),
+            ("20 kB", 20_000, {}, 4.5),
+            ("2 MB", 2_000_000, {}, 4.5),
+            ("by the origin's headers", 20_000, {"ttl": None}, 3.5),
+            ("with two cookies", 20_000, {"cookies": {"id": "1", "theme": "dark"}}, 3),
+            ("behind another middleware", 20_000, {"middlewares": [passing_on]}, 1.25),
+            ("read through `content`", 20_000, {"reader": stream}, 2),
         ]:
-            hits = {it: partial(hit, it, url, **options) for it in (OURS, PEER)}
-            await compare(f"HTTP hit, 20 kB, {name}", hits, PEER, 2)
-        await compare("HTTP miss, 20 kB", {it: partial(miss, it, url) for it in CLIENTS}, PEER, 2)
+            hits = {it: partial(hit, it, f"{site}/{size}", **options) for it in (OURS, PEER)}
+            await compare(f"HTTP hit, {name}", hits, PEER, target)
+        misses = {it: partial(miss, it, f"{site}/20000") for it in CLIENTS}
+        await compare("HTTP miss, 20 kB", misses, PEER, 2)
 
+
+async def the_manual():
     with servers.nginx(servers.MANUAL) as (site, log):
         links, requests = manual_links(site)[0], {}
-        crawls = {it: partial(follow, it, links, log, requests) for it in (OURS, PEER)}
-        await compare("HTTP, following the manual's links", crawls, PEER, 8, rounds=1)
-    pages = len({link.partition("#")[0] for link in links})
-    print(f"\nRequests for the manual's {pages} distinct URLs: {requests}")
+        pages = [link.partition("#")[0] for link in links]
+        ours = partial(follow, OURS, links, log, requests)
+        for name, theirs, target in [
+            ("with fragments stripped for the peer", pages, 2.5),
+            ("as they are", links, 8),
+        ]:
+            crawls = {OURS: ours, PEER: partial(follow, PEER, theirs, log, requests)}
+            await compare(f"HTTP, the manual's links {name}", crawls, PEER, target, rounds=3)
+    print(f"\nRequests for the links as they are, to {len(set(pages))} distinct URLs: {requests}")
 
+
+async def main():
+    comparison_table()
+    await hits_and_misses()
+    await the_manual()
     table(
         "1,000 callers", "calls a second", "p50", "p99", "origin requests", "calls that got a 503"
     )

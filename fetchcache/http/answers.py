@@ -126,7 +126,8 @@ class CachedAnswer(Answer):
 def hit_fields(record: ResponseRecord, by_origin: bool, client_id: str) -> Fields:
     """The headers of a fresh hit. Hits within one second share them."""
     response = record.value
-    case = (int(response.age()), response.jar == client_id)
+    age = response.initial_age + clock.wall() - response.received_at
+    case = (age // 1, response.jar == client_id)
     if record.hit_fields is None or record.hit_fields[0] != case:
         fields = with_cache_status(_as_reused(response, by_origin, client_id), "hit")
         record.hit_fields = case, fields

@@ -40,7 +40,7 @@ class OriginLoader:
     flight: Flight | None = None
     requested_at = math.inf
     record: ResponseRecord | None = None
-    handover: LiveResponse | None = None  # a response that only this caller may have
+    handover: LiveResponse | None = None  # the live response, if its caller is to have that
     _started = 0.0
     _orphaned = False
 
@@ -116,12 +116,21 @@ class OriginLoader:
         if live.buffered > lookup.config.max_body:
             record.sharing = record.sharing.at_most(CALLER, "max-body")
         if record.sharing.audience is CALLER:
-            self.handover = live
-            if self._orphaned:
-                live.close()
-            return record
-        await self._read_body(flight, record, live)
-        return await self._ask_keep(record)
+            self._hand_over(live)
+        elif live.has_arrived and "Transfer-Encoding" not in live.head.headers:
+            # The usual small response. Its caller can have the live one, and others a copy.
+            record.value.body = live.peek()
+            if not live.is_whole(len(record.value.body)):
+                record.sharing = record.sharing.at_most(WAITERS, "not-whole")
+            self._hand_over(live)
+        else:
+            await self._read_body(flight, record, live)
+        return record if lookup.config.keep is None else await self._ask_keep(record)
+
+    def _hand_over(self, live: LiveResponse) -> None:
+        self.handover = live
+        if self._orphaned:
+            live.close()
 
     async def _send(self, conditions: dict[str, str]) -> LiveResponse:
         live = await self.lookup.transport.send(self.lookup, shared=True, conditions=conditions)

@@ -9,6 +9,7 @@ from fetchcache.http import cookies, rfc9111
 from fetchcache.http.config import Config
 from fetchcache.http.messages import Request
 from fetchcache.http.variants import variant_of
+from fetchcache.keys import secrets
 from fetchcache.keys.url import RESPONSES
 from fetchcache.session import Session
 from fetchcache.support.hashing import digest
@@ -52,6 +53,11 @@ class Lookup:
         self.refresh = "no-cache" in variant.wanted  # whatever is kept won't do
         if variant.wanted:
             self.limits = rfc9111.request_limits(self.limits, variant.wanted)
+
+    @property
+    def url_secrets(self) -> list[str]:
+        """The hashes of the credentials in its URL."""
+        return secrets.hashed_in(self.key.name)  # type: ignore[arg-type]
 
     def vary_value(self, name: str) -> str:
         """Something about this request that its key leaves out. The names are stored."""

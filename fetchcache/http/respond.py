@@ -4,8 +4,8 @@ from collections import OrderedDict
 
 from fetchcache.core.cache import Cache
 from fetchcache.core.freshness import EXPIRED, FALLBACK, FRESH, Limits, judge
-from fetchcache.core.key import CacheKey
 from fetchcache.core.protocols import HIT, JOINED, LOADED, Outcome
+from fetchcache.core.record import Record
 from fetchcache.errors import OfflineError
 from fetchcache.http import jars, tags
 from fetchcache.http.advice import Adviser
@@ -39,25 +39,23 @@ class Unshared:
         return bool(self.until) and self.until.get(hash(lookup.key), 0.0) > clock.monotonic()
 
 
-def plain_hit(cache: Cache, key: CacheKey, limits: Limits) -> ResponseRecord | None:
-    """A fresh record in memory that asks nothing more of a request. It is counted as a hit.
+def is_plain_hit(cache: Cache, record: Record, limits: Limits) -> bool:
+    """Whether a record in memory is fresh and asks nothing more of a request. If so it is counted.
 
     For such a record `decide` can only say to load it, and the cache only that it is a hit.
     """
-    record: ResponseRecord | None = cache.memory.get(key)  # type: ignore[assignment]
-    if record is None or record.value.vary or record.value.set_cookies:
-        return None
     now = clock.monotonic()
-    if now >= cache.trusted_until or judge(record, limits, now) is not FRESH:
-        return None
+    if record.value.vary or record.value.set_cookies or now >= cache.trusted_until:
+        return False
+    if judge(record, limits, now) is not FRESH:
+        return False
     cache.memory.hit(record)
-    return record
+    return True
 
 
 async def respond(lookup: Lookup) -> Answer:
-    if not (lookup.refresh or lookup.variant.obstacle) and (
-        record := plain_hit(lookup.cache, lookup.key, lookup.limits)
-    ):
+    record = None if lookup.refresh or lookup.variant.obstacle else _in_memory(lookup)
+    if record is not None and is_plain_hit(lookup.cache, record, lookup.limits):
         return _serve(lookup, record, HIT)
     if lookup.cache.offline or "only-if-cached" in lookup.variant.wanted:
         return await _from_what_is_kept(lookup)
@@ -65,7 +63,7 @@ async def respond(lookup: Lookup) -> Answer:
         return await _pass_through(lookup)
     if lookup.cache.tier is not None:
         await lookup.cache.catch_up()
-    known, loader = _look(lookup), OriginLoader(lookup)
+    known, loader = _look(lookup), None
     while True:
         step, names = decide(lookup, known)
         if step is SERVE:
@@ -81,13 +79,16 @@ async def respond(lookup: Lookup) -> Answer:
             lookup.transport.check_pause(lookup)
         if known.lost_cookie:
             lookup.cache.memory.remove(lookup.key)  # so that the next caller joins this one
-        if known.outcome is not None:  # a loader serves one flight, and the last may still run
-            loader = OriginLoader(lookup)
+        loader = OriginLoader(lookup)
         known = await _load(loader, refresh=step is not LOAD)
 
 
+def _in_memory(lookup: Lookup) -> ResponseRecord | None:
+    return lookup.cache.memory.get(lookup.key)  # type: ignore[return-value]
+
+
 def _look(lookup: Lookup) -> Known:
-    record: ResponseRecord | None = lookup.cache.memory.get(lookup.key)  # type: ignore[assignment]
+    record = _in_memory(lookup)
     if record is None:
         return Known(
             None, None, False, lookup.session.part(Unshared).has(lookup), _under_way(lookup)

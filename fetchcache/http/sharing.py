@@ -1,6 +1,6 @@
 """Who may share a response, and may it be stored? `sharing` alone decides, and says why."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -99,7 +99,8 @@ def _not_worth_keeping(lookup: Lookup, response: Response) -> str:
             return "status"
         if _sets_cookies(lookup, response):
             return "new-cookie"
-    return "" if lookup.config.identity else _key_left_behind(lookup, response)
+    keyed_on_cookies = response.set_cookies and not lookup.config.identity
+    return _key_left_behind(lookup, response) if keyed_on_cookies else ""
 
 
 def _key_left_behind(lookup: Lookup, response: Response) -> str:
@@ -113,13 +114,13 @@ def _key_left_behind(lookup: Lookup, response: Response) -> str:
 
 
 def _private_request(lookup: Lookup) -> str:
-    if any(name.startswith("header:") for name in lookup.narrowed_by):
+    if _names_a_header(lookup.narrowed_by):
         return "vary"
     if lookup.narrowed_by.get("jar"):
         return "cookies"
     if lookup.config.identity:
         return ""
-    if lookup.variant.secrets or secrets.hashed_in(str(lookup.key.name)):
+    if lookup.variant.secrets or lookup.url_secrets:
         return "credentials"
     if lookup.variant.cookies:
         return "cookies"
@@ -131,10 +132,14 @@ def _private_response(lookup: Lookup, response: Response, vary: tuple[str, ...])
         return "private"
     if "jar" in vary and lookup.transport.jar():
         return "cookies"
-    if any(name.startswith("header:") for name in vary):
+    if _names_a_header(vary):
         return "vary"
     has_store = lookup.cache.tier is not None  # or else the search would change nothing
     return "secret-header" if has_store and _shows_a_secret(lookup, response) else ""
+
+
+def _names_a_header(names: Collection[str]) -> bool:
+    return bool(names) and any(name.startswith("header:") for name in names)
 
 
 def _sets_cookies(lookup: Lookup, response: Response) -> bool:

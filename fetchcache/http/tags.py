@@ -4,7 +4,7 @@ A tag is a hash of the origin and one fact: a cookie, a header that may be a cre
 the client's `identity`, or that the response was a 404 or a 410.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import Response, origin_of
@@ -16,7 +16,7 @@ _MISSING = "missing"
 
 def of_response(lookup: Lookup, response: Response) -> tuple[str, ...]:
     variant, identity = lookup.variant, lookup.config.identity
-    facts = [*_credentials(lookup)]
+    facts = _credentials(lookup)
     if response.status in (404, 410) and not lookup.by_origin:
         facts.append(_MISSING)
     if (identity or variant.cookies or response.set_cookies) and (jar := lookup.transport.jar()):
@@ -49,19 +49,16 @@ def of_replaced_cookies(lookup: Lookup, pairs: Iterable[str]) -> tuple[str, ...]
     return _tags(lookup, [f"keyed on {pair}" for pair in pairs])
 
 
-def _credentials(lookup: Lookup) -> Iterator[str]:
-    variant = lookup.variant
-    yield from secrets.hashed_in(str(lookup.key.name))
+def _credentials(lookup: Lookup) -> list[str]:
+    variant, route = lookup.variant, lookup.request.route
+    facts = [*lookup.url_secrets]
     if lookup.config.identity:
         # A login shares a cookie or a version header with the last run's pages, but not all.
-        yield from (repr(it) for it in variant.secrets if secrets.is_secret_header(it[0]))
-        if variant.cookies:
-            yield "; ".join(sorted(variant.cookies))
-        return
-    yield from map(repr, variant.secrets)
-    yield from variant.cookies
-    if lookup.request.route.is_private:
-        yield lookup.request.route.exact
+        facts += [repr(it) for it in variant.secrets if secrets.is_secret_header(it[0])]
+        return [*facts, "; ".join(sorted(variant.cookies))] if variant.cookies else facts
+    facts += map(repr, variant.secrets)
+    facts += variant.cookies
+    return [*facts, route.exact] if route.is_private else facts
 
 
 def _tags(lookup: Lookup, facts: Iterable[str]) -> tuple[str, ...]:

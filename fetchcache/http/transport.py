@@ -26,6 +26,9 @@ class LiveResponse(Protocol):
     def buffered(self) -> int:
         """The decoded bytes of the body that are waiting to be read."""
 
+    def peek(self) -> bytes:
+        """The body that has arrived, which is still there to be read afterwards."""
+
     def share(self) -> None:
         """Free the reading of the body from its first caller's timeout."""
 

@@ -78,8 +78,9 @@ def hash_escaped_parameters(url: str) -> str:
 
 def hashed_in(key: str) -> list[str]:
     """The hashes of the credentials in a URL's key. A page cursor is hashed too, but isn't one."""
-    found = _HASHED_VALUE.findall(key) if "=sha256-" in key else ()
-    return [value for name, value in found if not _CURSOR.search(name[-40:])]
+    if "=sha256-" not in key:
+        return []
+    return [value for name, value in _HASHED_VALUE.findall(key) if not _CURSOR.search(name[-40:])]
 
 
 @lru_cache(maxsize=1024)

@@ -178,6 +178,7 @@ def framed(body, framing):
     [
         *[("gzip", PACKED, it, True) for it in ("length", "chunked", "close")],
         *[("gzip", PACKED[:9000], it, False) for it in ("length", "chunked", "close")],
+        ("gzip", gzip.compress(WHOLE, mtime=0)[:10], "length", False),
         ("identity", WHOLE, "length", True),
         ("identity", WHOLE, "close", False),
     ],

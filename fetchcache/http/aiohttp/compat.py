@@ -90,7 +90,7 @@ def _check_responses(request: ClientRequest) -> None:
     _require(response, *names, "_closed", "_connection", "_response_eof", "_timer", "_loop")
     flow = Flow()
     stream = StreamReader(flow, 1, loop=request.loop)  # type: ignore[arg-type]
-    _require(stream, "_timer", "_size")
+    _require(stream, "_timer", "_size", "_buffer")
     stream.feed_data(b"abc", 3)
     paused = flow.paused
     stream.read_nowait()
@@ -210,29 +210,36 @@ def is_timed_out(request: ClientRequest) -> bool:
     return bool(getattr(request._timer, "_cancelled", False))  # with no total, there is no flag
 
 
-@contextmanager
-def on_connection(
-    request: ClientRequest, callback: Callable[[Connection], Awaitable[None] | None]
-) -> Iterator[None]:
+class on_connection:
     """Within the block, call back once `request` has a connection, before a byte is written.
 
     If the callback returns an awaitable, the request waits for it.
     """
-    earlier, send = vars(request).get("send"), request.send
 
-    async def send_after(waiting: Awaitable[None], connection: Connection) -> Any:
+    __slots__ = ("_attributes", "_callback", "_earlier", "_send")
+
+    def __init__(
+        self, request: ClientRequest, callback: Callable[[Connection], Awaitable[None] | None]
+    ) -> None:
+        self._attributes, self._send, self._callback = vars(request), request.send, callback
+        self._earlier = self._attributes.get("send")
+
+    def __enter__(self) -> None:
+        self._attributes["send"] = self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._earlier is None:
+            del self._attributes["send"]
+        else:
+            self._attributes["send"] = self._earlier
+
+    def __call__(self, connection: Connection) -> Any:
+        waiting = self._callback(connection)
+        return self._send(connection) if waiting is None else self._after(waiting, connection)
+
+    async def _after(self, waiting: Awaitable[None], connection: Connection) -> Any:
         await waiting
-        return await send(connection)
-
-    def send_after_callback(connection: Connection) -> Any:
-        waiting = callback(connection)
-        return send(connection) if waiting is None else send_after(waiting, connection)
-
-    vars(request)["send"] = send_after_callback
-    try:
-        yield
-    finally:
-        vars(request).pop("send") if earlier is None else vars(request).update(send=earlier)
+        return await self._send(connection)
 
 
 class WireTail:
@@ -249,7 +256,8 @@ class WireTail:
         protocol._parser = self
 
     def feed_data(self, data: bytes) -> Any:
-        self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        if data:
+            self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         return self._parser.feed_data(data)
 
     def __getattr__(self, name: str) -> Any:
@@ -263,6 +271,11 @@ def stop_timer(content: StreamReader) -> None:
 
 def buffered(content: StreamReader) -> int:
     return 0 if content.at_eof() else content._size
+
+
+def unread_bytes(content: StreamReader) -> bytes:
+    """What a stream that nobody has read from holds. It stays there."""
+    return b"" if content.at_eof() else b"".join(content._buffer)
 
 
 def deliver_cookies(response: ClientResponse, client: ClientSession) -> None:
@@ -335,10 +348,9 @@ def attach(response: ClientResponse, connection: Any) -> None:
 # All that a client adds to a call before a middleware sees it, headers and cookies aside.
 client_state = attrgetter(
     "_middlewares", "_trace_configs", "_trust_env", "_raise_for_status", "_request_class",
-    "_response_class", "_connector", "_connector._closed", "_connector._ssl",
-    "_connector._resolver", "_connector._local_addr_infos", "_cookie_jar", "_default_auth",
-    "_default_proxy", "_default_proxy_auth", "_skip_auto_headers", "_auto_decompress",
-    "_read_bufsize", "_base_url", "_version", "__class__._request",
+    "_response_class", "_connector", "_connector._closed", "_connector._ssl", "_cookie_jar",
+    "_default_auth", "_default_proxy", "_default_proxy_auth", "_skip_auto_headers",
+    "_auto_decompress", "_read_bufsize", "_base_url", "_version", "__class__._request",
 )  # fmt: skip
 default_headers = attrgetter("_default_headers")
 cookie_jar = attrgetter("_cookie_jar")

@@ -21,7 +21,7 @@ from fetchcache.core.key import CacheKey
 from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.hop import Caching
 from fetchcache.http.aiohttp.middleware import CacheMiddleware, split_middlewares
-from fetchcache.http.aiohttp.shortcut import Shortcut
+from fetchcache.http.aiohttp.shortcut import Recalled, Shortcut
 from fetchcache.http.aiohttp.transport import AiohttpTransport
 from fetchcache.http.messages import Response
 from fetchcache.http.records import ResponseRecord
@@ -119,13 +119,12 @@ async def fetch(
     chosen = caching or (present.caching if present else _FOR_PLAIN_CLIENTS)
 
     shortcut = _shortcut_of(client, chosen, (present,) if present else ())
-    call = None
+    found = None
     if needs_no_outer and not refresh and options == {"auto_decompress": True}:
-        call = shortcut.describe(client, "GET", url, {})
-    if call and (recalled := shortcut.recall(client, call, needs_no_outer)):
-        response, record = recalled
-        terms = (call.cache, record.key, chosen.config.rules, call.limits)
-        yield Page(response, *terms, record.value, record)
+        found = shortcut.recall(client, "GET", url, {}, needs_no_outer)
+    if isinstance(found, Recalled):
+        response, record, cache, limits = found
+        yield Page(response, cache, record.key, chosen.config.rules, limits, record.value, record)
         return
 
     async def through_cache(request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
@@ -140,8 +139,8 @@ async def fetch(
 
     middlewares = (*others, *outer, through_cache)
     async with client.get(url, middlewares=middlewares, raise_for_status=False, **options) as got:
-        if call:
-            shortcut.learn(call, got)
+        if found is not None:
+            shortcut.learn(found, got)
         yield page_of(got)
 
 

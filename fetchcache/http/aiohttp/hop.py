@@ -52,11 +52,8 @@ class Caching:
         self, transport: AiohttpTransport, for_session: bool = False, refresh: bool = False
     ) -> tuple[Answer, Chain | None]:
         """The answer, and the chain of redirects so far, which the caller must keep alive."""
-        request, config, call = (
-            requests.request_from(transport),
-            self.config,
-            transport.settings.call,
-        )
+        request = requests.request_from(transport)
+        config, call = self.config, transport.settings.call
         repeats.refuse_repeat(call)
         if config.inner:  # what they do can't be looked into, so each client is apart
             exact = f"{request.route.exact} {identity(config)} {identity(transport.client)}"
@@ -65,7 +62,7 @@ class Caching:
             await requests.mark_read_only(request, transport.request)
         lookup = Lookup(request, config, self.session_for(transport.client), for_session)
         lookup.refresh |= refresh
-        if (chain := _chains.get(id(call))) is not None:
+        if (chain := _chains.get(id(call)) if _chains else None) is not None:
             transport.deadline = chain.deadline
         if config.obeys_robots:
             await check_robots(lookup, transport, partial(self.answer, for_session=True))

@@ -10,7 +10,8 @@ from fetchcache.http.aiohttp import compat
 from fetchcache.http.messages import Response
 from fetchcache.support import clock
 
-_CHUNK_FRAMING = re.compile(rb"\r\n[0-9A-Fa-f]{1,8}\r\n")
+_CHUNK_FRAMING = re.compile(rb"\r\n[0-9A-Fa-f]{1,16}\r\n")
+_LAST_CHUNK = re.compile(rb"\r\n0{1,16}\r\n")
 _WATCH_SECONDS = 0.25
 
 
@@ -30,13 +31,12 @@ class Wire:
         if self._keep_tail:
             self.parser = compat.WireTail(connection)
 
-    def ends_gzip_of(self, size: int) -> bool:
-        """Whether the last bytes were a gzip trailer, which ends in the decoded size."""
-        tail, length = (
-            self.parser.tail if self.parser else b"",
-            (size % 2**32).to_bytes(4, "little"),
-        )
-        return length in tail or length in _CHUNK_FRAMING.sub(b"", tail)
+    def ends_gzip_of(self, size: int, is_chunked: bool) -> bool:
+        """Whether the body's last bytes were a gzip trailer, which ends in the decoded size."""
+        tail = self.parser.tail if self.parser else b""
+        if is_chunked:
+            tail = _CHUNK_FRAMING.sub(b"", _LAST_CHUNK.split(tail)[0])
+        return tail.endswith((size % 2**32).to_bytes(4, "little"))
 
 
 class AiohttpLive:
@@ -61,6 +61,9 @@ class AiohttpLive:
     @property
     def buffered(self) -> int:
         return compat.buffered(self.response.content)
+
+    def peek(self) -> bytes:
+        return compat.unread_bytes(self.response.content)
 
     def share(self) -> None:
         compat.stop_timer(self.response.content)
@@ -90,7 +93,7 @@ class AiohttpLive:
         headers = self.head.headers
         is_gzip = self._decompressed and headers.get("Content-Encoding", "").lower() == "gzip"
         if is_gzip and self._wire.parser and headers.get("Content-Length") != "0":
-            return self._wire.ends_gzip_of(size)
+            return self._wire.ends_gzip_of(size, "Transfer-Encoding" in headers)
         return self._is_framed()
 
     def _is_framed(self) -> bool:

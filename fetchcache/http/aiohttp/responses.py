@@ -50,7 +50,7 @@ def replay(response: ClientResponse, kept: Response, fields: Fields, read_bufsiz
         content.feed_data(body[start:end], end - start)
         content.end_http_chunk_receiving()
         start = end
-    content.feed_data(body[start:], len(body) - start)
+    content.feed_data(body[start:] if start else body, len(body) - start)
     content.feed_eof()
 
 

@@ -8,8 +8,9 @@ know goes the usual way.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Hashable, Mapping
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from aiohttp import ClientResponse, ClientSession, ClientTimeout, RequestInfo
@@ -18,14 +19,14 @@ from yarl import URL
 
 from fetchcache.core.cache import Cache
 from fetchcache.core.freshness import Limits
-from fetchcache.core.key import CacheKey
+from fetchcache.core.key import EVERY_VARIANT, CacheKey
 from fetchcache.core.protocols import HIT
 from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.hop import Caching
 from fetchcache.http.answers import hit_fields
 from fetchcache.http.messages import Response
 from fetchcache.http.records import ResponseRecord
-from fetchcache.http.respond import plain_hit
+from fetchcache.http.respond import is_plain_hit
 from fetchcache.keys.url import RESPONSES
 
 _MAX_SHAPES = 1024
@@ -34,15 +35,17 @@ _LONGEST_TARGET = 512
 _KNOWN_OPTIONS = frozenset({
     "allow_redirects", "max_redirects", "headers", "params", "ssl", "timeout", "raise_for_status",
 })  # fmt: skip
+_AS_GET_CALLS = {"allow_redirects": True}
 _new_tuple = tuple.__new__
+_coded_value = attrgetter("coded_value")
 
 
 class _Target(NamedTuple):
     """What follows from a URL alone."""
 
     url: URL  # as it is sent, so with no fragment
-    origin: tuple[str, str]
-    name: str  # in its key
+    origin: str
+    table: Hashable  # of its variants
 
 
 class _Lesson(NamedTuple):
@@ -54,15 +57,20 @@ class _Lesson(NamedTuple):
     read_bufsize: int
 
 
-class Call(NamedTuple):
-    """A call whose answer could be recalled."""
+class Recalled(NamedTuple):
+    """A hit."""
+
+    response: ClientResponse
+    record: ResponseRecord
+    cache: Cache
+    limits: Limits
+
+
+class Unlearnt(NamedTuple):
+    """A call that must go the usual way, and may show what its shape means."""
 
     shape: tuple[object, ...]  # everything but the path that the request is built from
-    target: _Target
-    real_url: URL
-    cache: Cache
-    by_origin: bool
-    limits: Limits
+    table: Hashable
 
 
 class Shortcut:
@@ -79,61 +87,61 @@ class Shortcut:
         self._lessons: dict[tuple[object, ...], _Lesson] = {}
         self._targets: dict[str, _Target] = {}
 
-    def describe(
-        self, client: ClientSession, method: str, url: str | URL, options: Mapping[str, Any]
-    ) -> Call | None:
-        """None if the call must go the usual way, which also raises whatever is wrong with it."""
+    def recall(
+        self,
+        client: ClientSession,
+        method: str,
+        url: str | URL,
+        options: Mapping[str, Any],
+        accept: Callable[[Response], bool] | None = None,
+    ) -> Recalled | Unlearnt | None:
+        """With None the call must go the usual way, which also raises whatever is wrong with it."""
         try:
             if compat.client_state(client) != self._state:
                 self._start_afresh(client)
-            if not self._is_plain or (len(options) > 1 and not _is_plain(options)):
+            if not self._is_plain or (options != _AS_GET_CALLS and not _is_plain(options)):
                 return None
-            target, real_url = self._target(client, url, options.get("params"))
+            (sent, origin, table), real_url = self._target(client, url, options.get("params"))
             cache = self.caching.session_for(client).cache
-            if (RESPONSES, target.name) not in cache.tables:
+            if (variants := cache.tables.get(table)) is None:
                 return None
-            policy = self.caching.config.policy(target.url, cache.ttl, self._for_session)
+            by_origin, limits = self.caching.config.policy(sent, cache.ttl, self._for_session)
             own, default = options.get("headers"), compat.default_headers(client)
-            cookies = compat.cookie_jar(client).filter_cookies(target.url)
+            cookies = compat.cookie_jar(client).filter_cookies(sent)
             shape = (
                 method,
-                target.origin,
-                policy[0],
+                origin,
+                by_origin,
                 cache.meter,  # stands for the session, where a known client's first hit is noted
                 options.get("ssl", True),
                 tuple(own.items()) if own else (),
                 tuple(default.items()) if default else (),
-                tuple([(name, it.coded_value) for name, it in cookies.items()]) if cookies else (),
+                (*cookies, *map(_coded_value, cookies.values())) if cookies else (),
             )
-            hash(shape)
+            lesson = self._lessons.get(shape)
         except Exception:
             return None
-        return _new_tuple(Call, (shape, target, real_url, cache, *policy))
-
-    def recall(
-        self, client: ClientSession, call: Call, accept: Callable[[Response], bool] | None = None
-    ) -> tuple[ClientResponse, ResponseRecord] | None:
-        shape, (url, _, name), real_url, cache, by_origin, limits = call
-        if (lesson := self._lessons.get(shape)) is None:
+        if lesson is None:
+            return Unlearnt(shape, table)
+        variant, headers, client_id, read_bufsize = lesson
+        record: Any = variants.get(variant)
+        if record is None or (accept is not None and not accept(record.value)):
             return None
-        key = CacheKey(RESPONSES, name, lesson.variant)
-        if accept is not None and not ((kept := cache.memory.get(key)) and accept(kept.value)):
+        if not is_plain_hit(cache, record, limits):
             return None
-        if (record := plain_hit(cache, key, limits)) is None:
-            return None
-        info = _new_tuple(RequestInfo, (url, shape[0], lesson.headers, real_url))
+        info = _new_tuple(RequestInfo, (sent, method, headers, real_url))
         response = compat.blank(ClientResponse, client, real_url, info)
-        fields = hit_fields(record, by_origin, lesson.client_id)
-        responses.replay(response, record.value, fields, lesson.read_bufsize)
-        return response, record
+        fields = hit_fields(record, by_origin, client_id)
+        responses.replay(response, record.value, fields, read_bufsize)
+        return _new_tuple(Recalled, (response, record, cache, limits))
 
-    def learn(self, call: Call, response: ClientResponse) -> None:
+    def learn(self, call: Unlearnt, response: ClientResponse) -> None:
         """From the response that the usual way gave, if that was a hit with no more to it."""
         answer = responses.answer_of(response)
         if answer is None or answer.outcome is not HIT or response.history:
             return
         lookup = answer.lookup
-        if lookup.variant.wanted or lookup.key.name != call.target.name or not self._is_plain:
+        if lookup.variant.wanted or lookup.key.table != call.table or not self._is_plain:
             return
         if len(self._lessons) >= _MAX_SHAPES:
             self._lessons.clear()
@@ -167,8 +175,8 @@ class Shortcut:
         url = real_url.with_fragment(None) if real_url.raw_fragment else real_url
         if "@" in url.raw_authority:
             raise ValueError("aiohttp turns userinfo into a header")
-        name = self.caching.config.rules.key(str(url))
-        target = _Target(url, (url.scheme, url.raw_authority), name)
+        key = CacheKey(RESPONSES, self.caching.config.rules.key(str(url)), EVERY_VARIANT)
+        target = _Target(url, f"{url.scheme}://{url.raw_authority}", key.table)
         if not params and 0 < len(page) <= _LONGEST_TARGET:
             if len(self._targets) >= _MAX_TARGETS:
                 self._targets.clear()
@@ -196,18 +204,17 @@ class _Front:
         assert client is not None
         if method != "GET" and method != "HEAD":
             return compat.send_as_usual(client, method, url, options)  # type: ignore[no-any-return]
-        options.setdefault("allow_redirects", True)
         return self._get(client, method, url, options)
 
     async def _get(
         self, client: ClientSession, method: str, url: str | URL, options: dict[str, Any]
     ) -> ClientResponse:
-        call = self._shortcut.describe(client, method, url, options)
-        if call is not None and (recalled := self._shortcut.recall(client, call)):
-            return recalled[0]
+        found = self._shortcut.recall(client, method, url, options)
+        if isinstance(found, Recalled):
+            return found.response
         response: ClientResponse = await compat.send_as_usual(client, method, url, options)
-        if call is not None:
-            self._shortcut.learn(call, response)
+        if found is not None:
+            self._shortcut.learn(found, response)
         return response
 
 
