@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from asyncio import get_running_loop
+from asyncio import CancelledError, Future, get_running_loop
 from collections.abc import Awaitable, Callable, Collection, Hashable
-from functools import partial
 from math import inf
 from typing import Any, TypeVar
 
-from fetchcache.core.cycles import reenters
+from fetchcache.core import cycles
+from fetchcache.core.calls import CallLoader, for_background
 from fetchcache.core.events import Event, Meter, Stats
 from fetchcache.core.freshness import (
     ANY_AGE,
@@ -21,6 +21,7 @@ from fetchcache.core.freshness import (
     judge,
 )
 from fetchcache.core.key import CacheKey
+from fetchcache.core.loading import Loading
 from fetchcache.core.memory import Memory
 from fetchcache.core.protocols import (
     AFTER_FAILURE,
@@ -33,10 +34,15 @@ from fetchcache.core.protocols import (
     Outcome,
     RecordCodec,
     Tier,
-    TierLease,
 )
-from fetchcache.core.record import FAILED, KEEP, SUPERSEDE, Record
-from fetchcache.core.singleflight import Flight, Flights, FlightTable, current_flight
+from fetchcache.core.record import FAILED, IN_MEMORY, Record
+from fetchcache.core.singleflight import (
+    CAN_START_AT_ONCE,
+    Flight,
+    Flights,
+    FlightTable,
+    current_flight,
+)
 from fetchcache.core.tags import DroppedTags
 from fetchcache.errors import OfflineError, SessionClosedError
 from fetchcache.support import clock
@@ -62,6 +68,7 @@ class Cache:
         self.tables = self.memory.tables
         self.flights = Flights()
         self.dropped = DroppedTags()
+        self.loading = Loading(self)
         self.tier: Tier | None = None
         self.closed = False
         # Until when memory can be believed without asking what other workers have changed.
@@ -73,8 +80,9 @@ class Cache:
 
     async def get(self, key: CacheKey, loader: Loader[T], refresh: bool = False) -> T:
         """The answer for `key`: from what is kept, from a flight under way, or newly fetched."""
-        if self.offline:
+        if self.offline and not (isinstance(loader, CallLoader) and loader.local):
             return await self.get_stored(key, loader)
+        setbacks = 0  # the times that it waited on another call, only for that to fail
         while True:
             if self.tier is not None and clock.monotonic() >= self.trusted_until:
                 await self.tier.catch_up()
@@ -82,23 +90,66 @@ class Cache:
             record = records.get(key.row) if records else None
             if record is not None and (outcome := self._serve(record, key, loader, True)):
                 return loader.answer(record, outcome)
-            flight = self._join_or_start(key, loader, refresh)
-            leader = flight.loader
-            try:
-                record = await flight.wait()
-            except Exception as error:
-                if not self.closed and not loader.shares_failure(leader, error):
-                    continue
-                if refresh or (record := self._fall_back(key, loader, error)) is None:
-                    raise
-                return loader.answer(record, AFTER_FAILURE)
-            if not flight.fetched:  # a store's record met its leader's limits, but maybe not ours
-                if outcome := self._serve(record, key, loader, False):
-                    return loader.answer(record, outcome)
-            elif record.state is FAILED and (stale := self._fall_back(key, loader, None)):
-                return loader.answer(stale, AFTER_FAILURE)
+            table = self.flights.tables.get(get_running_loop()) or self.flights.here()
+            flights, inside = table.listed.get(key.table), current_flight.get()
+            flight, may_list = flights.get(key.row) if flights else None, True
+            if inside is not None or refresh or setbacks or self.closed:
+                flight, may_list = self._choose(table, key, loader, refresh, setbacks)
+            if flight is None or flight.void:
+                leader = loader
+                flight, waiter = self._lead(table, key, loader, refresh, inside, may_list)
             else:
-                return loader.answer(record, LOADED if leader is loader else JOINED)
+                leader, waiter = flight.loader, flight.join(loader, inside)
+                self.meter.coalesced += 1
+                if self.meter.hook is not None:
+                    self.meter.emit_for("join", key)
+            try:
+                record = await waiter
+            except CancelledError:
+                flight.leave(waiter)
+                raise
+            except Exception as error:
+                found = self._after_failure(key, loader, leader, error, refresh)
+                setbacks += 1
+            else:
+                # Nearly always it is new and kept, and no other function can have written it.
+                found = (
+                    (record, LOADED if leader is loader else JOINED)
+                    if record is not None
+                    and record.state is IN_MEMORY
+                    and flight.fetched
+                    and (leader is loader or type(key.table) is not str)
+                    else self._second_look(flight, record, loader, leader)
+                )
+            if found is not None:
+                record, outcome = found
+                return loader.answer(record, outcome)
+
+    def _after_failure(
+        self, key: CacheKey, loader: Loader[Any], leader: Any, error: Exception, refresh: bool
+    ) -> tuple[Record, Outcome] | None:
+        """Raises `error`, or gives the record that stands in for it, or None for "ask again"."""
+        if not self.closed and not loader.shares_failure(leader, error):
+            return None
+        if refresh or (stale := self._fall_back(key, loader, error)) is None:
+            raise
+        return stale, AFTER_FAILURE
+
+    def _second_look(
+        self, flight: Flight, record: Record | None, loader: Loader[Any], leader: object
+    ) -> tuple[Record, Outcome] | None:
+        """This caller's answer in what a flight brought, or None for "ask again"."""
+        if record is None:
+            return None
+        if not flight.fetched:  # a store's record met its leader's limits, but maybe not ours
+            outcome = self._serve(record, flight.key, loader, False)
+            return (record, outcome) if outcome else None
+        if record.state is FAILED and (stale := self._fall_back(flight.key, loader, None)):
+            return stale, AFTER_FAILURE
+        if leader is loader:
+            return record, LOADED
+        is_refused = isinstance(loader, CallLoader) and not loader.accepts(leader, record, self)
+        return None if is_refused else (record, JOINED)
 
     async def get_stored(self, key: CacheKey, loader: Loader[T]) -> T:
         """As `get`, but it never fetches: a miss is an `OfflineError`."""
@@ -119,6 +170,14 @@ class Cache:
             record = await self.tier.read(key, codec)
         return record if _will_do(record, limits) else None
 
+    def hit(self, key: CacheKey, limits: Limits) -> Record | None:
+        """The fresh record in memory, counted as a hit. The caller has just caught up."""
+        record = self.memory.get(key)
+        if record is None or judge(record, limits, clock.monotonic()) is not FRESH:
+            return None
+        self.memory.hit(record)
+        return record
+
     async def catch_up(self) -> None:
         if self.tier is not None and clock.monotonic() >= self.trusted_until:
             await self.tier.catch_up()
@@ -136,7 +195,9 @@ class Cache:
             return None
         table = self.flights.here()
         if table.find(key) is None and not self.closed:
-            self._start(table, key, loader, False).detached = True
+            if (leader := for_background(loader, record)) is None:
+                return None
+            table.start(key, leader, self.loading.work(key, leader, False)).detached = True
         self._count_stale(record, None)
         return REVALIDATING
 
@@ -152,96 +213,41 @@ class Cache:
         self._count_stale(record, error)
         return record
 
-    def _join_or_start(self, key: CacheKey, loader: Loader[Any], refresh: bool) -> Flight:
+    def _choose(
+        self, table: FlightTable, key: CacheKey, loader: Loader[Any], refresh: bool, setbacks: int
+    ) -> tuple[Flight | None, bool]:
+        """For an unusual call: the flight to join, if any, and whether a new one may be listed."""
         if self.closed:
             raise SessionClosedError("the session closed while this call was waiting")
-        table = self.flights.tables.get(get_running_loop()) or self.flights.here()
         inside = current_flight.get()
-        if inside is not None and reenters(inside, key, loader, table):
-            self.meter.count_miss(key)
-            return table.start(key, loader, self._load, listed=False)
+        if inside is not None and cycles.must_reenter(inside, key, loader, table, refresh):
+            return None, False
         if refresh:
             self.flights.void(key)
-        elif (flight := table.find(key)) is not None:
-            self.meter.coalesced += 1
-            if self.meter.hook is not None:
-                self.meter.emit_for("join", key)
-            return flight
-        return self._start(table, key, loader, refresh)
+        flight = table.find(key)
+        # Callers that can't share a failure would otherwise take turns to fail, one at a time.
+        if setbacks > 1 and flight and isinstance(loader, CallLoader):
+            return (flight, True) if loader.is_like(flight.loader) else (None, False)
+        return flight, True
 
-    def _start(
-        self, table: FlightTable, key: CacheKey, loader: Loader[Any], refresh: bool
-    ) -> Flight:
-        if self.tier is not None:
-            if not loader.private:
-                return table.start(key, loader, partial(self._load_through, self.tier, refresh))
-            self.tier.watch(key, loader.codec)
-        self.meter.count_miss(key)
-        return table.start(key, loader, self._load)
-
-    async def _load(self, flight: Flight, lease: TierLease | None = None) -> Record:
-        """A flight's work: fetch, fill the lease if there is one, and commit."""
-        loader, meter = flight.loader, self.meter
-        flight.fetched = True
-        started = clock.monotonic()
-        try:
-            record: Record = loader.to_record(self, flight, await loader.fetch(self, flight))
-        except Exception as error:
-            meter.errors += 1
-            meter.emit_for("error", flight.key, seconds=clock.monotonic() - started, error=error)
-            raise
-        record.seconds = record.born - started
-        if (waiters := len(flight.waiters)) > 1:
-            meter.saved(waiters - 1, record.size, record.seconds)
-        if lease is None or await lease.fill(record):
-            self._commit(flight, record)
-        return record
-
-    async def _load_through(self, tier: Tier, refresh: bool, flight: Flight) -> Record:
-        """A flight's work with a second tier: take its record, or wait for one, or load."""
-        lease, failed = tier.lease(flight, refresh), True
-        try:
-            while (record := await lease.claim()) is not None:
-                self._commit(flight, record)  # even if stale: to revalidate, or to fall back on
-                verdict = judge(record, flight.loader.limits(self), clock.monotonic())
-                if verdict is FRESH or verdict is TOLERATED:
-                    self.memory.hit(record)
-                    joiners = max(0, len(flight.waiters) - 1)
-                    self.meter.saved(joiners, record.size, record.seconds)
-                    return record
-                if verdict is REVALIDATE and not flight.detached:
-                    return record
-            self.meter.count_miss(flight.key)
-            return await self._load(flight, lease)
-        except asyncio.CancelledError:
-            failed = False
-            raise
-        finally:
-            lease.release(failed)
-
-    def _commit(self, flight: Flight, record: Record) -> None:
-        """Keep what a flight brought, unless it was invalidated or refreshed over meanwhile."""
-        # `forget` voids, then takes this lock to remove. So either `void` shows here, or the
-        # removal comes after the put.
-        memory = self.memory
-        memory.lock.acquire()  # at a third of the cost of `with`
-        try:
-            if flight.void or (
-                record.tags and self.dropped.since(record.requested_at, record.tags)
-            ):
-                return
-            if record.state is KEEP:
-                if record.claims and flight.fetched:
-                    self._count_claims(record)
-                memory.put(record)
-            elif record.state is SUPERSEDE:
-                memory.remove(flight.key)
-        finally:
-            memory.lock.release()
-
-    def _count_claims(self, record: Record) -> None:
-        older = self.memory.get(record.key)
-        self.meter.claims += max(0, record.claims - (older.claims if older else 0))
+    def _lead(
+        self,
+        table: FlightTable,
+        key: CacheKey,
+        loader: Loader[Any],
+        refresh: bool,
+        inside: Flight | None,
+        listed: bool,
+    ) -> tuple[Flight, Future[Any]]:
+        """A new flight, and its first caller's wait on it."""
+        work = self.loading.work(key, loader, refresh, listed)
+        flight = table.add(key, loader, listed)
+        waiter = flight.join(loader, inside)
+        # Not within another flight, where a long chain of calls would overflow the stack.
+        flight.start(
+            work, CAN_START_AT_ONCE and not inside and getattr(loader, "starts_at_once", False)
+        )
+        return flight, waiter
 
     def _count_stale(self, record: Record, error: BaseException | None) -> None:
         self.meter.stale += 1
@@ -253,7 +259,7 @@ class Cache:
         """Put `record` in memory, in place of any entry or flight for its key."""
         self.flights.void(record.key)
         with self.memory.lock:
-            self._count_claims(record)
+            self.loading.count_claims(record)
             self.memory.put(record)
 
     def forget(self, key: CacheKey) -> None:
@@ -299,11 +305,6 @@ class Cache:
             self.forget_tag(tag, moment)
             self.memory.remove_tagged(tag)  # even if the clock has been set back
         return None if self.tier is None or self.closed else self.tier.discard(keys, tags, moment)
-
-    async def clear(self) -> None:
-        self.forget_tables()
-        if self.tier is not None:
-            await self.tier.clear()
 
     async def aclose(self) -> None:
         self.closed = True

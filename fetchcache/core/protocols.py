@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asyncio import Future
 from collections.abc import Awaitable, Collection, Hashable
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -114,7 +115,13 @@ class Tier(Protocol):
         It happens whether or not the result is awaited, and that never raises.
         """
 
-    async def clear(self) -> None: ...
+    def turn(
+        self, name: str, interval: float = 0.0, pause: float = 0.0
+    ) -> Future[tuple[float, float] | None]:
+        """Pause a host or book its next request: (wait, paused), or None if the store is down.
+
+        It is queued at once, and never raises.
+        """
 
     def close(self) -> Awaitable[object]:
         """Start to close, once what is queued has been sent."""

@@ -92,4 +92,5 @@ class Record:
         row = self.row
         if isinstance(row, str):
             return _RECORD_BYTES + self.size + (len(row) if row.isascii() else 4 * len(row))
-        return _RECORD_BYTES + self.size + len(ascii(row)) + 60 * len(row)
+        text = ascii(row)
+        return _RECORD_BYTES + self.size + len(text) + 60 * (text.count(", ") + 1)

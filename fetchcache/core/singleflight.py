@@ -7,12 +7,14 @@ can't both start it. Each event loop has its own table; another thread only ever
 from __future__ import annotations
 
 import asyncio
-from asyncio import CancelledError, Future, Task, get_running_loop
-from collections.abc import Awaitable, Callable, Hashable
+import sys
+from asyncio import CancelledError, Future, Task, current_task, get_running_loop
+from collections.abc import Awaitable, Callable, Collection, Hashable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
+from fetchcache.core.calls import CallLoader
 from fetchcache.core.key import CacheKey
 from fetchcache.errors import FetchCancelledError, SessionClosedError
 from fetchcache.keys.plain import Key
@@ -20,7 +22,12 @@ from fetchcache.keys.plain import Key
 # The flight that this code runs in. Tasks that a fetcher starts inherit it.
 current_flight: ContextVar[Flight | None] = ContextVar("fetchcache.flight", default=None)
 
+Work = Callable[["Flight"], Awaitable[Any]]
+
+CAN_START_AT_ONCE = sys.version_info >= (3, 12)
+
 _NO_FLIGHTS: dict[Key, Flight] = {}
+_TASK_NAME = "fetchcache flight"
 
 
 class Flight:
@@ -28,10 +35,13 @@ class Flight:
 
     __slots__ = (
         "_announced",
+        "_insides",
         "detached",
         "fetched",
         "key",
         "loader",
+        "sponsors",
+        "stopped",
         "table",
         "task",
         "void",
@@ -48,23 +58,79 @@ class Flight:
         self.fetched = False  # whether its result is new, and not a store's
         self.written = False  # whether a store took it
         self.task: Task[None] | None = None  # None again once it has ended
+        self.stopped = False  # whether it was cancelled, so that its result may be partial
         self._announced: Any = None
-        # Each waiter's future, and the flight that the waiter itself runs in. Only to be counted.
-        self.waiters: dict[Future[Any], Flight | None] = {}
+        self.sponsors: Collection[Any] = ()  # the waiters that stand in for its first caller
+        self.waiters: dict[Future[Any], Any] = {}  # each waiter's future, and its loader
+        self._insides: dict[Future[Any], Flight] | None = None  # for waiters that run in a flight
 
-    async def wait(self) -> Any:
-        """Join, wait for the result, and leave if cancelled. The last one out cancels it."""
-        if self._announced is not None:
-            return self._announced
-        waiter: Future[Any] = Future(loop=self.table.loop)
-        self.waiters[waiter] = current_flight.get()
+    async def wait(self, caller: Any = None) -> Any:
+        """Join, wait for the result, and leave if cancelled. None means "ask again"."""
+        waiter = self.join(caller, current_flight.get())
         try:
             return await waiter
         except CancelledError:
-            self.waiters.pop(waiter, None)
-            if not self.waiters and not self.detached:
-                self.cancel()
+            self.leave(waiter)
             raise
+
+    def join(self, caller: Any, inside: Flight | None) -> Future[Any]:
+        """The first half of `wait`, for the cache, where a frame is a tenth of a call's cost."""
+        waiter: Future[Any] = Future(loop=self.table.loop)
+        if self._announced is not None:
+            waiter.set_result(self._announced)
+            return waiter
+        self.waiters[waiter] = caller
+        if inside is not None:
+            if self._insides is None:
+                self._insides = {}
+            self._insides[waiter] = inside
+        return waiter
+
+    def leave(self, waiter: Future[Any]) -> None:
+        """The last one out cancels the work. So does the last one whose objects it is using."""
+        caller, leader = self.waiters.pop(waiter, None), self.loader
+        if self._insides:
+            self._insides.pop(waiter, None)
+        if self.detached or self.stopped:
+            return
+        if not self.waiters:
+            self.cancel()
+        elif isinstance(leader, CallLoader) and (caller is leader or caller in self.sponsors):
+            # The newest first, as they tend to be the last to leave.
+            staying = (it for future, it in reversed(self.waiters.items()) if not future.done())
+            if (sponsors := leader.sponsors(staying)) is None:
+                self.hand_over()
+            else:
+                self.sponsors = sponsors
+
+    def callers(self) -> list[Any]:
+        """The loaders of those who still wait."""
+        return [caller for waiter, caller in self.waiters.items() if not waiter.done()]
+
+    def hand_over(self) -> None:
+        """Stop the work, and have the waiters ask again, so that one of them leads."""
+        self._resolve(None)
+        self.cancel()
+
+    def keep_for_leader(self) -> None:
+        """Its result answers its first caller alone, so the others are to ask again."""
+        self.void = True
+        for waiter, caller in self.waiters.copy().items():
+            if caller is not self.loader and not waiter.done():
+                del self.waiters[waiter]
+                waiter.set_result(None)
+
+    def dismiss(self, caller: Any, error: BaseException | None) -> None:
+        """End one caller's wait, with `error` or else to ask again."""
+        for waiter, found in self.waiters.copy().items():
+            if found is caller and not waiter.done():
+                waiter.set_result(None) if error is None else waiter.set_exception(error)
+                self.leave(waiter)
+
+    def note_busy(self) -> None:
+        """Another worker holds the lease, so this flight may have a long wait."""
+        if isinstance(self.loader, CallLoader):
+            self.loader.note_claim(False)
 
     def announce(self, result: Any) -> None:
         """Answer present and later waiters before the work ends. It then goes on without them."""
@@ -74,7 +140,7 @@ class Flight:
     def cancel(self) -> None:
         """Stop the work. No newcomer can join it from now on."""
         if self.task is not None:
-            self.void = True
+            self.void = self.stopped = True
             self.task.cancel()
 
     def abort(self, error: BaseException) -> None:
@@ -93,13 +159,29 @@ class Flight:
         return found
 
     def waiting_flights(self) -> list[Flight]:
-        waiters = self.waiters.copy().items()
-        return [flight for waiter, flight in waiters if flight is not None and not waiter.done()]
+        waiters = (self._insides or {}).copy().items()
+        return [flight for waiter, flight in waiters if not waiter.done()]
 
-    async def run(self, work: Callable[[Flight], Awaitable[Any]]) -> None:
-        """The body of its task."""
+    def start(self, work: Work, at_once: bool = False) -> None:
+        """Run `work(self)` in a task, in a copy of the caller's context.
+
+        With `at_once` it may even end before this returns, so its first caller joins beforehand.
+        """
+        if sys.version_info >= (3, 12) and at_once:
+            Task(self._run(work, True), loop=self.table.loop, name=_TASK_NAME, eager_start=True)
+            return
+        run = self._run(work, False)
+        # Step into its `try`: a task that is cancelled before its first step would otherwise
+        # skip the clean-up, and a done-callback would cost every miss a turn of the loop.
+        run.send(None)
+        self.task = Task(run, loop=self.table.loop, name=_TASK_NAME)
+
+    async def _run(self, work: Work, eager: bool) -> None:
         try:
-            await _PAUSE
+            if eager:
+                self.task = current_task()
+            else:
+                await _PAUSE
             current_flight.set(self)
             self._resolve(await work(self))
         except (CancelledError, KeyboardInterrupt, SystemExit):
@@ -111,7 +193,8 @@ class Flight:
             self._fail(error)
         finally:
             # A context that the fetcher leaked still points here, so let go of everything.
-            self.task = self.loader = self._announced = None
+            self.task = self.loader = self._announced = self._insides = None
+            self.sponsors = ()
             self.waiters.clear()
             self.table.unlist(self)
 
@@ -149,14 +232,13 @@ class FlightTable:
         flight = self.listed.get(key.table, _NO_FLIGHTS).get(key.row)
         return None if flight is None or flight.void else flight
 
-    def start(
-        self,
-        key: CacheKey,
-        loader: Any,
-        work: Callable[[Flight], Awaitable[Any]],
-        listed: bool = True,
-    ) -> Flight:
-        """Run `work(flight)` in a task, in a copy of the caller's context."""
+    def start(self, key: CacheKey, loader: Any, work: Work, listed: bool = True) -> Flight:
+        flight = self.add(key, loader, listed)
+        flight.start(work)
+        return flight
+
+    def add(self, key: CacheKey, loader: Any, listed: bool = True) -> Flight:
+        """A new flight, whose work the caller starts before it next suspends."""
         flight = Flight(self, key, loader)
         if not listed:
             flight.void = True
@@ -165,11 +247,6 @@ class FlightTable:
         else:
             self.listed[key.table] = {key.row: flight}
         self.running.add(flight)
-        run = flight.run(work)
-        # Step into its `try`: a task that is cancelled before its first step would otherwise
-        # skip the clean-up, and a done-callback would cost every miss a turn of the loop.
-        run.send(None)
-        flight.task = Task(run, loop=self.loop, name="fetchcache flight")
         return flight
 
     def unlist(self, flight: Flight) -> None:

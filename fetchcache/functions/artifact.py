@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
-from functools import partial, update_wrapper
-from inspect import Signature
+import dis
+from collections.abc import Awaitable, Callable, Coroutine
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
-from fetchcache.core.events import log
 from fetchcache.core.key import CacheKey
-from fetchcache.core.retry import checked_policy
-from fetchcache.functions.loader import Fetcher, FunctionLoader
+from fetchcache.core.survey import SCALARS
+from fetchcache.functions.checked import CheckedLoader
+from fetchcache.functions.decorated import NO_SESSION, Decorated, checked_options
+from fetchcache.functions.loader import Args, FunctionLoader, Kwargs
 from fetchcache.keys.memo import MEMOS
-from fetchcache.keys.plain import Key, canonical
+from fetchcache.keys.plain import Key, PlainKey, canonical
 from fetchcache.session import Entry, Session, current, current_or_closed, entry_of
-from fetchcache.stores.values import OwnNamespace
-from fetchcache.support import clock, options, signatures
+from fetchcache.support import clock, signatures
 
 if TYPE_CHECKING:
     from tenacity import AsyncRetrying
@@ -49,7 +49,7 @@ _CALL = """
             if _fc_record.thaw is None:
                 return _fc_record.value
             return _fc_record.thaw(_fc_record.value)
-    return await _fc_call(_fc_session, _fc_key, {args}, {kwargs})
+    return await _fc_call(_fc_session, _fc_key, {{args}}, {{kwargs}})
 """
 _ANY_KEY = """_fc_key = _fc_key_of({arguments})
         if _fc_key.__class__ is not _fc_str and _fc_key is not None:
@@ -60,16 +60,12 @@ _MEMOIZED_KEY = """try:
             pass
         if _fc_key is None:
             _fc_key = _fc_key_of({arguments})"""
-_CONTROL = """
-    return await _fc_action(_fc_key_of({arguments}), {args}, {kwargs})
-"""
 
-_Args = tuple[Any, ...]
-_Kwargs = dict[str, Any]
+_new = object.__new__
 
 
 class CachedFunction(Protocol[P, R_co]):
-    """What `@cached_artifact` returns. Each method takes the function's own arguments."""
+    """What `@cached_artifact` returns. Its methods take the function's own arguments."""
 
     __name__: str
 
@@ -83,6 +79,9 @@ class CachedFunction(Protocol[P, R_co]):
 
     async def entry(self, *args: P.args, **kwargs: P.kwargs) -> Entry[R_co] | None:
         """The fresh entry, or None. It never fetches, and isn't counted."""
+
+    async def clear(self) -> None:
+        """Drop every entry of its namespace, in the session's store too."""
 
     @overload
     def __get__(self, instance: None, owner: type | None = None, /) -> Self: ...
@@ -101,170 +100,133 @@ class _Decorator(Protocol):
 
 
 def cached_artifact(
-    key: Callable[..., Key | None],
+    key: Callable[..., PlainKey | None],
     *,
     namespace: str | None = None,
     ttl: clock.Duration | None = None,
     retry: AsyncRetrying | None = None,
     keep: Callable[[Any], object] | None = None,
     claims: Callable[[Any], int] | None = None,
+    size: Callable[[Any], int] | None = None,
     copy: bool = True,
     stale_if_error: clock.Duration | None = None,
     stale_while_revalidate: clock.Duration | None = None,
 ) -> _Decorator:
     """Cache a coroutine function in the current session, and merge its concurrent calls.
 
-    `key` takes the function's arguments and returns a string, a tuple of plain values, or None
-    for "don't cache this call". Functions that name one `namespace` share entries and flights.
-    `keep(value)` says whether to store a result, and `claims(value)` counts its evidence.
-    Mutable results are copied for each caller unless `copy` is false.
+    `key` takes the function's arguments and returns a string, a tuple, list or dict of plain
+    values, or None for "don't cache this call". Functions that name one `namespace` share entries
+    and flights. `keep(value)` says whether to store a result, `claims(value)` counts its evidence,
+    and `size(value)` gives its bytes. Mutable results are copied for each caller unless `copy` is
+    false.
     """
-    if key is None:
-        raise TypeError("key must be a function, such as url_key")
-    try:
-        options.plain_functions(key=key)
-    except TypeError as error:
-        raise TypeError(f"{error}: write @cached_artifact(key=...)") from None
-    options.plain_functions(keep=keep, claims=claims)
-    if namespace is not None:
-        options.text("namespace", namespace)
-    make_fetcher = partial(
-        Fetcher,
-        ttl=clock.optional_seconds("ttl", ttl),
-        retry=checked_policy(retry),
-        keep=keep,
-        claims=claims,
-        copy=copy,
-        stale_if_error=clock.grace("stale_if_error", stale_if_error),
-        stale_while_revalidate=clock.grace("stale_while_revalidate", stale_while_revalidate),
-    )
+    make_fetcher = checked_options(
+        "cached_artifact", key, namespace, ttl, retry, keep, claims, size, copy,
+        stale_if_error, stale_while_revalidate,
+    )  # fmt: skip
 
     def decorate(function: Any) -> Any:
         signature = signatures.signature_of("cached_artifact", function)
-        arguments = _key_arguments(key, function, signature)
-        name = OwnNamespace(function) if namespace is None else namespace
-        wrapper = _Artifact(make_fetcher(function), name).wrapper(signature, key, arguments)
-        return (
-            update_wrapper(_Method(wrapper), wrapper) if signatures.is_method(function) else wrapper
-        )
+        return _Artifact(make_fetcher(function), namespace, signature, key).wrapper()
 
     return decorate
 
 
-def _key_arguments(key: Callable[..., Any], function: Any, signature: Signature) -> str:
-    """Over `@deduped`, the key needn't take `force`: it says nothing about the artifact."""
-    force = getattr(function, "fetchcache_force_param", None)
-    own = [p for p in signature.parameters.values() if p.name != force]
-    try:
-        return signatures.key_arguments(key, signature.replace(parameters=own))
-    except TypeError:
-        return signatures.key_arguments(key, signature)
+def _unread(key: Callable[..., Any], arguments: str) -> set[str]:
+    """Those of `arguments` (source, as in "client, url=url") that `key` takes and never reads."""
+    if type(key) is not FunctionType or {"locals", "vars"} & set(key.__code__.co_names):
+        return set()
+    code = key.__code__
+    read = set(code.co_cellvars)
+    for step in dis.get_instructions(code):
+        if "FAST" in step.opname:  # some of these name two variables
+            read.update(step.argval if isinstance(step.argval, tuple) else [step.argval])
+    named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    given = arguments.split(", ")
+    takers = dict(
+        zip([it for it in given if "=" not in it], named[: code.co_argcount], strict=False)
+    )
+    takers |= {name: name for name in named if f"{name}={name}" in given}
+    return {name for name, taker in takers.items() if taker not in read}
 
 
-class _Artifact:
-    """One decorated function and its namespace, and what can be done with them."""
+class _Artifact(Decorated):
+    """What can be done with a function under `@cached_artifact`."""
 
-    def __init__(self, fetcher: Fetcher, namespace: Hashable) -> None:
-        self._fetcher = fetcher
-        self._namespace = namespace
-        self._warned = False
-
-    def wrapper(self, signature: Signature, key: Callable[..., Any], arguments: str) -> Any:
-        args, kwargs = signatures.packed(signature)
-        parts = {"arguments": arguments, "args": args, "kwargs": kwargs}
-        memo = next((memo for known, memo in MEMOS.items() if known is key), None)
+    def wrapper(self) -> Any:
+        arguments, ttl = self.key_arguments, self.fetcher.ttl
+        memo = next((memo for known, memo in MEMOS.items() if known is self.key), None)
         find_key = _MEMOIZED_KEY if memo is not None and arguments.isidentifier() else _ANY_KEY
-        ttl = self._fetcher.ttl
+        # The built-in keys take only text.
+        self._keyed = () if find_key is _MEMOIZED_KEY else self._places_in_key()
+        self._last_key = CacheKey(self.namespace, "")
         scope = {
             "call": self.call,
             "canonical": canonical,
             "clock": clock,
             "current": current_or_closed,
-            "key_of": key,
+            "key_of": self.key,
             "memo": memo,
-            "namespace": self._namespace,
+            "namespace": self.namespace,
             "str": str,
             "ttl": ttl,
             "unknown": (KeyError, TypeError),
         }
         body = _CALL.format(
-            find_key=find_key.format(**parts),
+            find_key=find_key.format(arguments=arguments),
             takes_any_age=ttl is None,
             ttl="_fc_cache.max_age" if ttl is None else "_fc_ttl",
-            **parts,
         )
-        wrapper = update_wrapper(signatures.build(signature, body, scope), self._fetcher.function)
-        for action in (self.refresh, self.invalidate, self.entry):
-            scope = {"action": action, "key_of": key}
-            control = signatures.build(signature, _CONTROL.format(**parts), scope)
-            control.__qualname__ = f"{wrapper.__qualname__}.{action.__name__}"
-            setattr(wrapper, action.__name__, control)
-        return wrapper
+        return self.build(body, scope, (self.refresh, self.invalidate, self.entry))
+
+    def _places_in_key(self) -> tuple[Any, ...]:
+        """The index or name of each argument that the key reads. None stands for any number."""
+        parameters = self.signature.parameters.values()
+        if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters):
+            return (None,)
+        places = {
+            p.name: p.name if p.kind is p.KEYWORD_ONLY else at for at, p in enumerate(parameters)
+        }
+        unread = _unread(self.key, self.key_arguments)
+        return tuple([place for name, place in places.items() if name not in unread])
 
     def call(
         self,
         session: Session | None,
         key: Key | None,
-        args: _Args,
-        kwargs: _Kwargs,
+        args: Args,
+        kwargs: Kwargs,
         refresh: bool = False,
     ) -> Awaitable[Any]:
-        if session is None or session.cache.closed:
-            self._warn_of_no_session()
-        elif key is not None:
-            loader = FunctionLoader(self._fetcher, args, kwargs)
-            return session.cache.get(CacheKey(self._namespace, key), loader, refresh)
-        return self._fetcher.run_uncached(args, kwargs)
+        if session is None or (cache := session.cache).closed:
+            self.fetcher.warn_once(NO_SESSION)
+            return self.fetcher.run_uncached(args, kwargs)
+        if key is None:
+            return self.fetcher.run_uncached(args, kwargs)
+        if (exact := self._last_key).name != key:  # callers that overlap tend to come in a row
+            exact = self._last_key = CacheKey(self.namespace, key)
+        for place in self._keyed:
+            passed: Any = args if type(place) is int else kwargs
+            if place is None or type(passed[place]) not in SCALARS:
+                checked = CheckedLoader(self.fetcher, args, kwargs, self.key_of)
+                return cache.get(exact, checked, refresh)
+        loader = _new(FunctionLoader)  # at half the cost of its `__init__`
+        loader.fetcher, loader.args, loader.kwargs = self.fetcher, args, kwargs
+        return cache.get(exact, loader, refresh)
 
-    def _warn_of_no_session(self) -> None:
-        if not self._warned:
-            self._warned = True
-            log.warning(
-                "%s runs uncached: no session is open. Call it inside `async with Session():`.",
-                getattr(self._fetcher.function, "__qualname__", self._namespace),
-            )
-
-    async def refresh(self, key: Key | None, args: _Args, kwargs: _Kwargs) -> Any:
+    async def refresh(self, args: Args, kwargs: Kwargs) -> Any:
+        key = self.key_of(*args, **kwargs)
         exact = None if key is None else canonical(key)
         return await self.call(current(), exact, args, kwargs, refresh=True)
 
-    async def invalidate(self, key: Key | None, args: _Args, kwargs: _Kwargs) -> None:
-        if (session := current()) and key is not None:
-            exact = CacheKey(self._namespace, canonical(key))
-            await session.cache.invalidate(exact, self._fetcher.codec)
+    async def invalidate(self, args: Args, kwargs: Kwargs) -> None:
+        if (session := current()) and (key := self.key_of(*args, **kwargs)) is not None:
+            exact = CacheKey(self.namespace, canonical(key))
+            await session.cache.invalidate(exact, self.fetcher.codec)
 
-    async def entry(self, key: Key | None, args: _Args, kwargs: _Kwargs) -> Entry[Any] | None:
-        if (session := current()) and key is not None:
-            cache, fetcher = session.cache, self._fetcher
-            exact = CacheKey(self._namespace, canonical(key))
+    async def entry(self, args: Args, kwargs: Kwargs) -> Entry[Any] | None:
+        if (session := current()) and (key := self.key_of(*args, **kwargs)) is not None:
+            cache, fetcher = session.cache, self.fetcher
+            exact = CacheKey(self.namespace, canonical(key))
             return entry_of(key, await cache.peek(exact, fetcher.codec, fetcher.limits(cache)))
         return None
-
-
-class _Method(partial[Any]):
-    """Binds `refresh`, `invalidate` and `entry` along with the call, which a function can't.
-
-    Both classes are partials so that they are called in C, and `inspect` sees through them.
-    """
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else _Bound(self.func, instance)
-
-
-class _Bound(partial[Any]):
-    """A cached method of one instance."""
-
-    __slots__ = ()
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("refresh", "invalidate", "entry"):
-            return partial(getattr(self.func, name), *self.args)
-        if name == "__self__":
-            return self.args[0]
-        if name in ("__name__", "__qualname__", "__annotations__", "__globals__"):
-            return getattr(self.func, name)
-        raise AttributeError(name)
-
-    @property
-    def __doc__(self) -> str | None:  # type: ignore[override]
-        return self.func.__doc__

@@ -2,29 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any
 
 from fetchcache.core.cache import Cache
+from fetchcache.core.calls import CallLoader
 from fetchcache.core.copying import Pointer, freeze
-from fetchcache.core.freshness import Limits
+from fetchcache.core.events import log
+from fetchcache.core.freshness import FRESH, Limits, judge
+from fetchcache.core.key import CacheKey
 from fetchcache.core.protocols import Outcome
 from fetchcache.core.record import PASS, SUPERSEDE, Record
 from fetchcache.core.retry import Fallback, run_retrying
 from fetchcache.core.singleflight import Flight
+from fetchcache.errors import CycleError, FetchCancelledError, UncopyableError, UnstorableError
+from fetchcache.functions.arguments import (
+    are_alike,
+    clients_held_by,
+    is_closed,
+    is_immutable,
+    private_copy,
+)
 from fetchcache.stores.values import ValueCodec
-from fetchcache.support import options
+from fetchcache.support import clock, options
 
 if TYPE_CHECKING:
     from tenacity import AsyncRetrying
 
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+ABSENT = object()  # the value of an item that a batch's function left out
+
+_CHANGED = (
+    "had its arguments changed or closed while it ran, so the result isn't kept. Pass each call"
+    " objects that stay as they are until it ends."
+)
 _NOT_ARTIFACTS = (Fallback, Pointer)
+_QUOTE_NO_ARGUMENT = (CycleError, FetchCancelledError, UncopyableError, UnstorableError)
 
 
 class Fetcher:
-    """A function with its options. A `private` one's values stay out of a store."""
+    """A function with its options.
+
+    A `private` one's values stay out of a store, and a `local` one runs in an offline session too.
+    """
 
     def __init__(
         self,
@@ -34,20 +58,30 @@ class Fetcher:
         retry: AsyncRetrying | None = None,
         keep: Callable[[Any], object] | None = None,
         claims: Callable[[Any], int] | None = None,
+        size: Callable[[Any], int] | None = None,
         copy: bool = True,
         stale_if_error: float = 0.0,
         stale_while_revalidate: float = 0.0,
         private: bool = False,
+        local: bool = False,
+        **codec_options: Any,
     ) -> None:
         self.function = function
         self.ttl = ttl
         self.retry = retry
         self.keep = keep
         self.claims = claims
+        self.size = size
         self.copy = copy
         self.private = private
-        self.codec = ValueCodec(function, copy, max(stale_if_error, stale_while_revalidate))
+        self.local = local
+        grace = max(stale_if_error, stale_while_revalidate)
+        self.codec = _SizingCodec(function, copy, grace, **codec_options)
+        self.codec.size = size
+        # Its decorator's way to make a call safe for the background.
+        self.in_background: Callable[[Any, Record], Any] | None = None
         self._limits = Limits(ttl or inf, stale_while_revalidate, stale_if_error)
+        self._warnings: set[str] = set()
 
     def limits(self, cache: Cache) -> Limits:
         limits, ttl = self._limits, self.ttl or cache.max_age
@@ -57,7 +91,13 @@ class Fetcher:
             )
         return limits
 
-    async def run_uncached(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            name = getattr(self.function, "__qualname__", "a cached function")
+            log.warning("%s %s", name, message)
+
+    async def run_uncached(self, args: Args, kwargs: Kwargs) -> Any:
         if self.retry is None:
             return await self.function(*args, **kwargs)
         attempt = partial(self.function, *args, **kwargs)
@@ -65,12 +105,28 @@ class Fetcher:
         return value.value if isinstance(value, Fallback) else value
 
 
-class FunctionLoader:
+class _SizingCodec(ValueCodec):
+    """Applies `size=` to the values that come from a store, too."""
+
+    size: Callable[[Any], int] | None = None
+
+    def decode(self, key: CacheKey, data: memoryview) -> Record:
+        record = super().decode(key, data)
+        if self.size is not None:
+            record.size = _checked_size(self.size(record.read()))
+        return record
+
+
+def _checked_size(size: int) -> int:
+    return options.whole_number("what size returns", size, least=0)
+
+
+class FunctionLoader(CallLoader):
     """One call: a fetcher and its arguments."""
 
     __slots__ = ("args", "fetcher", "kwargs")
 
-    def __init__(self, fetcher: Fetcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, fetcher: Fetcher, args: Args, kwargs: Kwargs) -> None:
         self.fetcher = fetcher
         self.args = args
         self.kwargs = kwargs
@@ -78,6 +134,10 @@ class FunctionLoader:
     @property
     def private(self) -> bool:
         return self.fetcher.private
+
+    @property
+    def local(self) -> bool:
+        return self.fetcher.local
 
     @property
     def codec(self) -> ValueCodec:
@@ -96,33 +156,99 @@ class FunctionLoader:
 
     def to_record(self, cache: Cache, flight: Flight, value: Any) -> Record:
         fetcher = self.fetcher
-        if isinstance(value, _NOT_ARTIFACTS):
+        if type(value) is not str and isinstance(value, _NOT_ARTIFACTS):
             given = value.value if isinstance(value, Fallback) else value
             record = Record(flight.key, *freeze(given, fetcher.copy))
             record.state = PASS
             return record
         snapshot, thaw, size = freeze(value, fetcher.copy)
+        if fetcher.size is not None:
+            size = _checked_size(fetcher.size(value))
         record = Record(flight.key, snapshot, thaw, size)
         if ttl := fetcher.ttl or cache.ttl:
             record.expires = record.born + ttl
-        if fetcher.keep is not None and not fetcher.keep(value):
+        if flight.sponsors and any(map(is_closed, self.borrowed())):
+            self.disown(flight, record)
+        elif fetcher.keep is not None and not fetcher.keep(value):
             record.state = SUPERSEDE
         elif fetcher.claims is not None:
             claims = fetcher.claims(value)
             record.claims = options.whole_number("what claims returns", claims, least=0)
         return record
 
+    def disown(self, flight: Flight, record: Record) -> None:
+        """Its arguments changed under it, so its result is not the artifact that its key names."""
+        record.state = PASS
+        flight.keep_for_leader()
+        self.fetcher.warn_once(_CHANGED)
+
     def answer(self, record: Record, outcome: Outcome) -> Any:
         return record.value if record.thaw is None else record.thaw(record.value)
 
+    def accepts(self, leader: Any, record: Record, cache: Cache) -> bool:
+        """Another function of the namespace may have a longer ttl, or lack what this one has."""
+        return leader.fetcher is self.fetcher or (
+            record.value is not ABSENT
+            and judge(record, self.limits(cache), clock.monotonic()) is FRESH
+        )
+
     def shares_failure(self, leader: Any, error: Exception) -> bool:
-        """Another function of the namespace may fail where this one won't."""
-        return isinstance(leader, FunctionLoader) and leader.fetcher is self.fetcher
+        """An error may quote its call's credentials, and a call with others may not fail at all."""
+        if leader is self or self.is_like(leader):
+            return True
+        return self._has_fetcher_of(leader) and (
+            isinstance(error, _QUOTE_NO_ARGUMENT) or _says_nothing(error)
+        )
+
+    def is_like(self, other: Any) -> bool:
+        return (
+            self._has_fetcher_of(other)
+            and (len(self.args), self.kwargs.keys()) == (len(other.args), other.kwargs.keys())
+            and all(map(are_alike, other.args, self.args))
+            and all(are_alike(other.kwargs[name], it) for name, it in self.kwargs.items())
+        )
 
     def repeats(self, other: Any) -> bool:
-        if not isinstance(other, FunctionLoader) or other.fetcher is not self.fetcher:
-            return False
         try:
-            return (other.args, other.kwargs) == (self.args, self.kwargs)
+            return self._has_fetcher_of(other) and (
+                (other.args, other.kwargs) == (self.args, self.kwargs)
+            )
         except Exception:  # arrays and the like refuse to say
             return False
+
+    def _has_fetcher_of(self, other: Any) -> bool:
+        return isinstance(other, FunctionLoader) and other.fetcher is self.fetcher
+
+    def borrowed(self) -> list[Any]:
+        """The objects that a caller could change or close under the fetch."""
+        passed = [it for it in (*self.args, *self.kwargs.values()) if not is_immutable(it)]
+        return [*passed, *clients_held_by(self.fetcher.function)]
+
+    def sponsors(self, waiters: Iterable[Any]) -> list[Any] | None:
+        needed, found = set(map(id, self.borrowed())), []
+        for waiter in waiters:
+            if not needed:
+                break
+            if lent := needed.intersection(map(id, waiter.borrowed())):
+                needed -= lent
+                found.append(waiter)
+        return None if needed else found
+
+    def with_own_containers(self) -> FunctionLoader:
+        """The same call, with copies of its lists and dicts. Raises `TooLarge`."""
+        return FunctionLoader(self.fetcher, *private_copy((self.args, self.kwargs)))
+
+    def for_background(self, stale: Record) -> Any:
+        make = self.fetcher.in_background
+        return self if make is None else make(self, stale)
+
+
+def _says_nothing(error: BaseException | None) -> bool:
+    """Whether it is only a class, as a timeout is, and so is each error behind it."""
+    for _ in range(8):
+        if error is None:
+            return True
+        if error.args or vars(error):
+            return False
+        error = error.__cause__ or error.__context__
+    return False

@@ -1,6 +1,8 @@
 import asyncio
+import contextlib
 import contextvars
 
+import anyio
 import pytest
 
 from fetchcache import (
@@ -113,16 +115,34 @@ async def test_a_fetcher_that_cancels_itself_strands_nobody():
     assert [type(outcome) for outcome in await callers] == [FetchCancelledError] * 2
 
 
-async def test_a_flight_cancelled_before_its_first_step_strands_nobody():
+async def test_a_flight_cancelled_as_soon_as_it_exists_strands_nobody():
     gated = Gated()
-    caller = asyncio.create_task(gated.fetch("a"))
     before = asyncio.all_tasks()
-    await asyncio.sleep(0)
-    (flight,) = asyncio.all_tasks() - before
-    flight.cancel()
+    caller = asyncio.create_task(gated.fetch("a"))
+    while not (flights := asyncio.all_tasks() - before - {caller}):
+        await asyncio.sleep(0)
+    flights.pop().cancel()
     with pytest.raises(FetchCancelledError):
         await caller
-    assert gated.calls == []
+    assert all(call.cancelled() for call in gated.calls)  # an eager start has made one
+
+
+async def test_a_fetcher_that_swallows_its_cancellation_fills_no_store(sqlite_url):
+    started = asyncio.Event()
+
+    @cached_artifact(key=str, namespace="n")
+    async def fetch(name):
+        started.set()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        return "partial"
+
+    async with Session("job", store=sqlite_url, ttl=60):
+        caller = asyncio.create_task(fetch("a"))
+        await started.wait()
+        caller.cancel()
+        await settle()
+        assert await fetch.entry("a") is None
 
 
 @pytest.mark.parametrize("how", ["invalidate", "clear", "session", "put"])
@@ -189,6 +209,131 @@ async def test_cycles_are_errors(starts, through_gather):
 
     outcomes = await asyncio.gather(*map(fetch, starts), return_exceptions=True)
     assert [type(outcome) for outcome in outcomes] == [CycleError] * len(starts)
+
+
+async def through_task_group(call):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(call)
+
+
+async def through_anyio(call):
+    async def run():
+        await call
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(run)
+
+
+async def through_wait(call):
+    (done,), _ = await asyncio.wait([asyncio.create_task(call)])
+    done.result()
+
+
+async def through_as_completed(call):
+    for finished in asyncio.as_completed([call]):
+        await finished
+
+
+async def awaited_late(call):
+    task = asyncio.create_task(call)
+    await asyncio.sleep(0.02)
+    await task
+
+
+@pytest.mark.parametrize(
+    "through",
+    [
+        asyncio.create_task,
+        asyncio.shield,
+        lambda call: asyncio.wait_for(call, 60),
+        through_task_group,
+        through_anyio,
+        through_wait,
+        through_as_completed,
+        awaited_late,
+    ],
+)
+async def test_a_cycle_through_an_awaited_task_is_an_error(through):
+    calls = []
+
+    @cached_artifact(key=str)
+    async def fetch(name):
+        calls.append(name)
+        await through(fetch("b" if name == "a" else "a"))
+
+    with pytest.raises((CycleError, ExceptionGroup)) as caught:
+        await asyncio.wait_for(fetch("a"), 10)
+    assert caught.type is CycleError or caught.value.subgroup(CycleError)
+    assert calls == ["a", "b"]
+
+
+@pytest.mark.parametrize("links", [{"a": "a"}, {"a": "b", "b": "a"}, dict.fromkeys("abc", "abc")])
+async def test_a_prefetch_is_not_a_cycle(links):
+    calls, prefetches, running, gate = [], [], set(), asyncio.Event()
+
+    @cached_artifact(key=str)
+    async def page(name):
+        calls.append(name)
+        for link in links[name]:
+            prefetches.append((link, task := asyncio.create_task(page(link))))
+            running.add(task)
+            task.add_done_callback(running.discard)
+        await gate.wait()
+        return name
+
+    caller = await spawn(page("a"))
+    await asyncio.sleep(0.02)
+    gate.set()
+    assert await caller == "a"
+    assert [await task for _, task in prefetches] == [link for link, _ in prefetches]
+    assert sorted(calls) == sorted(links)
+
+
+async def test_a_prefetch_that_awaits_its_starter_gets_the_value():
+    prefetches, gate = [], asyncio.Event()
+
+    @cached_artifact(key=str)
+    async def page(name):
+        if name == "next":
+            return f"after {await page('first')}"
+        prefetches.append(asyncio.create_task(page("next")))
+        await gate.wait()
+        return name
+
+    caller = await spawn(page("first"))
+    gate.set()
+    assert (await caller, await prefetches[0], len(prefetches)) == ("first", "after first", 1)
+
+
+async def test_a_cycle_that_cant_be_seen_is_fetched_in_the_end(now):
+    tasks, done = [], asyncio.Event()
+
+    async def again():
+        value = await fetch("a")
+        done.set()
+        return value
+
+    @cached_artifact(key=str)
+    async def fetch(name):
+        if tasks:
+            return "inner"
+        tasks.append(None)
+        tasks.append(asyncio.create_task(again()))
+        await done.wait()
+        return "outer"
+
+    caller = await spawn(fetch("a"))
+    assert not caller.done()
+    now.advance(31)
+    assert (await caller, await tasks[1]) == ("outer", "inner")
+
+
+async def test_a_long_chain_of_calls_needs_no_deep_stack():
+    @cached_artifact(key=str)
+    async def depth(number):
+        return number and 1 + await depth(number - 1)
+
+    assert await depth(1_500) == 1_500
 
 
 async def test_reentry_with_other_arguments_runs():

@@ -111,6 +111,7 @@ def test_bad_functions_fail_at_decoration():
         {"ttl": float("nan")},
         {"retry": 3},
         {"keep": True},
+        {"size": 1234},
         {"namespace": 1},
         {"stale_if_error": -1},
         {"stale_while_revalidate": float("inf")},
@@ -124,11 +125,36 @@ def test_bad_options_fail_where_given(option):
 async def test_keys_of_equal_but_different_values_differ():
     fetch = counting(repr)
     keys = [(1,), (1.0,), (True,), ("1",), (b"1",), ((1,),), "1", "(1,)", (None,), ()]
+    keys += [[1], [True], [], {}, {"a": 1}, {"a": 1.0}, [("a", 1)], {1: 1}, {"1": 1}, ([1],)]
+    endless = []
+    endless.append(endless)
     assert [await fetch(key) for key in keys * 2] == [repr(key) for key in keys * 2]
     assert len(fetch.calls) == len(keys)
-    for bad in (1, ["a"], (object(),)):
+    for bad in (1, {"a"}, (object(),), [{"a": object()}], endless):
         with pytest.raises(TypeError, match="a key"):
             await fetch(bad)
+
+
+async def test_a_key_may_be_a_json_body_in_any_order(store, job):
+    bodies = [{"q": "a", "page": {"n": 1, "of": [2, None]}}, {"page": {"of": [2, None], "n": 1}}]
+    bodies[1]["q"] = "a"
+    post = counting(len, namespace="posts")
+    for body in bodies:
+        async with Session(job, store=store, ttl=60):
+            assert await post(body) == 2
+            assert (await post.entry(body)).key == body
+    assert post.calls == bodies[:1]
+
+
+async def test_clear_drops_one_functions_entries(store, job):
+    one, other = counting(namespace="one"), counting(namespace="other")
+    for _ in range(2):
+        async with Session(job, store=store, ttl=60):
+            await one("a"), await other("a"), await one.clear(), await one("a"), await one.clear()
+    assert (len(one.calls), len(other.calls)) == (4, 1)
+    client = Client()
+    await client.fetch("http://h"), await client.fetch.clear()
+    assert await client.fetch("http://h") == 2
 
 
 async def test_a_key_of_none_is_not_cached():
