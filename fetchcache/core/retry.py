@@ -10,7 +10,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from fetchcache.core.transient import TRANSIENT_STATUSES as TRANSIENT_STATUSES
 from fetchcache.core.transient import causes, is_transient
 from fetchcache.errors import WaitTooLongError
 from fetchcache.support import clock, options

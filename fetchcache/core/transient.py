@@ -33,7 +33,8 @@ def is_transient(error: BaseException) -> bool:
         return getattr(error, "code", None) in _CURL_TRANSIENT
     if "ProxyError" in names:
         code = getattr(error, "error_code", None)
-        return code in _SOCKS_TRANSIENT or code in TRANSIENT_STATUSES
+        was_cut_off = any(_class_names(it) & _TRANSIENT for it in causes(error))
+        return was_cut_off or code in _SOCKS_TRANSIENT or code in TRANSIENT_STATUSES
     return bool(names & _TRANSIENT)
 
 

@@ -49,14 +49,19 @@ class Fleet:
                 on_booked(clock.monotonic() + wait)
 
         reply = self._ask(turn.host, EVERY_TOKEN, turn.interval)
-        reply.add_done_callback(booked)
+        _then(reply, booked)
         return reply
 
     def _ask(self, host: str, token: str, interval: float = 0.0) -> _Reply:
         reply: _Reply = self._tier.turn(f"{host} {token}", interval)
-        reply.add_done_callback(partial(self._note_pause, host, token))
+        _then(reply, partial(self._note_pause, host, token))
         return reply
 
     def _note_pause(self, host: str, token: str, reply: _Reply) -> None:
         if not reply.cancelled() and (found := reply.result()) and found[1]:
             self._on_pause(host, token, found[1])
+
+
+def _then(reply: _Reply, callback: Callable[[_Reply], None]) -> None:
+    """Awaiting a reply that is already there doesn't yield, so a callback would come too late."""
+    callback(reply) if reply.done() else reply.add_done_callback(callback)

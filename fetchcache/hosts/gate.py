@@ -48,22 +48,25 @@ class Gate:
         self._lock = threading.RLock()  # the collector may release a response at any point
         self._tickets = count(1)
 
+    def must_wait(self, turn: Turn) -> bool:
+        """Give `turn` its place, and say whether it has to go through `admit`."""
+        turn.ticket = turn.ticket or next(self._tickets)
+        return bool(self._fleet or turn.interval or turn.concurrency or turn.host in self.hosts)
+
     async def admit(self, turn: Turn, check: Callable[[], None]) -> None:
         """Wait until `turn` may go. `check` is called now and then, and may raise to end that."""
-        with self._lock:
-            turn.ticket = turn.ticket or next(self._tickets)
-        is_limited = turn.interval or turn.concurrency
-        if self._fleet is not None and not is_limited:
+        if self._fleet is not None and not (turn.interval or turn.concurrency):
             await self._fleet.learn_pauses(turn)
             turn.admitted_at = clock.monotonic()
-        if not is_limited and turn.host not in self.hosts:
-            return
+            if turn.host not in self.hosts:
+                return
         started = clock.monotonic()
         turn.listen()
         with self._lock:
             host = self._host(turn.host)
+            host.drop_idle_lanes(turn, started)
             host.waiting.add(turn)
-            backlog = len(host.line.turns) * turn.interval if not turn.has_queued else 0.0
+            backlog = 0.0 if turn.has_queued else host.backlog(turn, started)
             turn.has_queued = True
         try:
             if backlog and started + backlog > turn.deadline:
@@ -110,7 +113,7 @@ class Gate:
         if turn.is_optional and host.retries.is_lost:
             raise RetryNotEarned
         paused = host.paused_until(turn) - now
-        if paused > 0 and (paused > turn.longest_pause or now + paused > turn.deadline):
+        if paused > 0 and not turn.can_sit_out(paused, now):
             raise TooLong(paused, is_pause=True)
         due, needs_booking = host.due(turn, now), False
         if (

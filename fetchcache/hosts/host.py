@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 
 from fetchcache.hosts.line import Line, Turn
-from fetchcache.hosts.pace import Pace
+from fetchcache.hosts.pace import DoubtingPace, Pace, Sent
 
-EVERY_TOKEN = "*"
+EVERY_TOKEN = "*"  # the lane for 503s: a host is unavailable whoever asks
 
 _MAX_LANES = 1024
+_PACE_LIFETIME = 600.0  # with no request for this long, what was learned is dropped
 _WASTED_RETRIES = 10
 _FAILED_CALLS = 3  # so that one call alone gets all the attempts that its policy allows
 
@@ -40,8 +41,8 @@ class Lane:
 
     __slots__ = ("line", "pace", "paused_until", "spacing")
 
-    def __init__(self) -> None:
-        self.line, self.pace, self.spacing = Line(), Pace(), Spacing()
+    def __init__(self, pace: Pace) -> None:
+        self.line, self.pace, self.spacing = Line(), pace, Spacing()
         self.paused_until = -math.inf
 
     def interval(self, turn: Turn) -> float:
@@ -91,7 +92,7 @@ class Host:
             if len(self.lanes) >= _MAX_LANES:
                 idle = (it for it, lane in self.lanes.items() if not lane.line.turns)
                 self.lanes.pop(next(idle, ""), None)
-            self.lanes[token] = Lane()
+            self.lanes[token] = Lane(DoubtingPace() if token == EVERY_TOKEN else Pace())
         return self.lanes[token]
 
     def lanes_of(self, turn: Turn) -> Iterator[tuple[str, Lane]]:
@@ -99,8 +100,21 @@ class Host:
             if token in self.lanes:
                 yield token, self.lanes[token]
 
+    def drop_idle_lanes(self, turn: Turn, now: float) -> None:
+        for token, lane in list(self.lanes_of(turn)):
+            until = max(lane.paused_until, lane.spacing.admitted_at + _PACE_LIFETIME)
+            if until < now and not lane.line.turns:
+                del self.lanes[token]
+
     def paused_until(self, turn: Turn) -> float:
         return max((lane.paused_until for _, lane in self.lanes_of(turn)), default=-math.inf)
+
+    def backlog(self, turn: Turn, now: float) -> float:
+        """The least that a newcomer must wait, at the user's rate, for those before it."""
+        if not (turn.interval and self.line.turns):
+            return 0.0
+        first = max(self.spacing.admitted_at + turn.interval, self.booked_at, now)
+        return first - now + len(self.line.turns) * turn.interval
 
     def due(self, turn: Turn, now: float) -> float | None:
         """Queue `turn`, and say when it may go. None if that depends on other requests.
@@ -169,7 +183,6 @@ class Host:
 
     def refused(self, turn: Turn, token: str, now: float) -> None:
         lane = self.lane(token)
-        sent = dict(turn.paces).get(token, Pace().sent())
         if lane.pace.rate == math.inf:  # nothing has been timed, and the next must not go at once
             lane.spacing.admitted_at = lane.spacing.written_at = now
-        lane.pace.refused(sent, now, may_be_a_fault=token == EVERY_TOKEN)
+        lane.pace.refused(dict(turn.paces).get(token, Sent()), now)

@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 import math
-from collections.abc import Callable
 
 from fetchcache.hosts.pace import Sent
 
@@ -26,19 +25,18 @@ class Turn:
     is_counted_retry = False
     paces: tuple[tuple[str, Sent], ...] = ()  # what it was sent under, by lane
     lines: tuple["Line", ...] = ()
-    _token: str | None = None
     _wakeup: tuple[asyncio.AbstractEventLoop, asyncio.Event] | None = None
 
-    def __init__(self, host: str, find_token: Callable[[], str]) -> None:
+    def __init__(self, host: str) -> None:
         self.host = host
-        self._find_token = find_token
 
     @property
     def token(self) -> str:
-        """A name for its credential, or "". Most requests never need it worked out."""
-        if self._token is None:
-            self._token = self._find_token()
-        return self._token
+        """A name for its credential, or "" for none."""
+        return ""
+
+    def can_sit_out(self, pause: float, now: float) -> bool:
+        return pause <= self.longest_pause and now + pause <= self.deadline
 
     def listen(self) -> None:
         """From now on, `wake` ends the next `sleep`."""

@@ -143,3 +143,16 @@ async def test_against_a_real_server(aiohttp_client):
 def test_bad_options(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         retrying(**options)
+
+
+async def test_a_policy_sees_the_calls_own_arguments():
+    states = []
+    policy = tenacity.AsyncRetrying(stop=tenacity.stop_after_attempt(2), before_sleep=states.append)
+
+    @cached_artifact(key=lambda name, fn: name, retry=policy)
+    async def fetch(name, *, fn):
+        raise OSError
+
+    with pytest.raises(OSError):
+        await fetch("a", fn=1)
+    assert [(it.fn.__name__, it.args, it.kwargs) for it in states] == [("fetch", ("a",), {"fn": 1})]

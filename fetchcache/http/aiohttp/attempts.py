@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from fetchcache.core.transient import TRANSIENT_STATUSES
 from fetchcache.errors import WaitTooLongError
 from fetchcache.hosts.gate import Gate, RetryNotEarned
 from fetchcache.http.aiohttp import compat
-from fetchcache.http.aiohttp.gated import Passage, turn_for
+from fetchcache.http.aiohttp.gated import Passage
 from fetchcache.http.aiohttp.live import AiohttpLive, Wire
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import SAFE_METHODS, Body
@@ -40,7 +41,7 @@ class Attempts:
     """Sends `request`, which is the caller's own or a copy of it, until its policy is content."""
 
     _sent = 0
-    _wire: Wire | None = None
+    _host = ""
     _is_signed_unseen = False
     # The last outcome. A response is kept while its retry waits, as that may never be sent.
     _last: ClientResponse | None = None
@@ -54,7 +55,7 @@ class Attempts:
         self._transport = transport
         self._request = request
         self._shared = shared
-        self._gate = lookup.session.part(Gate)
+        self._wire = Wire(through_proxy=request.proxy is not None, keep_tail=shared)
         self._retry = lookup.config.retry if _is_repeatable(lookup) else None
         self._keyed = credentials_in(request.url, request.headers) if lookup.config.inner else None
 
@@ -81,10 +82,12 @@ class Attempts:
         return self._live(self._last)
 
     async def _attempt(self, request: ClientRequest) -> ClientResponse:
-        self._drop_unfinished(self._last)
+        if self._last is not None:
+            self._drop_unfinished(self._last)
         self._sent += 1
+        inner = self._lookup.config.inner
         try:
-            response = await compat.chain(self._send, self._lookup.config.inner)(request)
+            response = await (compat.chain(self._send, inner) if inner else self._send)(request)
         except (RetryNotEarned, WaitTooLongError) as error:
             self._sent -= 1
             if isinstance(error, WaitTooLongError) and self._last is None:
@@ -99,17 +102,18 @@ class Attempts:
         compat.deliver_cookies(response, request.session)
         return response
 
-    async def _send(self, request: ClientRequest) -> ClientResponse:
+    def _send(self, request: ClientRequest) -> Awaitable[ClientResponse]:
         """Behind the inner middlewares, so that the gate sees each request as it is sent."""
-        if self._keyed is not None and credentials_in(request.url, request.headers) != self._keyed:
-            self._is_signed_unseen = True
-        turn = turn_for(request, self._transport, self._lookup.config)
-        turn.attempt = self._sent
-        turn.is_optional = self._last is not None or self._failure is not None
-        wire = Wire(through_proxy=request.proxy is not None, keep_tail=self._shared)
-        response = await Passage(self._gate, turn, self._transport, wire).send(request)
-        self._wire = wire
-        return response
+        if self._keyed is not None:
+            self._is_signed_unseen |= credentials_in(request.url, request.headers) != self._keyed
+            if request.proxy is not None:
+                self._wire = Wire(through_proxy=True, keep_tail=self._shared)
+        passage = Passage(request, self._transport, self._lookup)
+        if self._sent > 1:
+            passage.attempt = self._sent
+            passage.is_optional = self._last is not None or self._failure is not None
+        self._host = passage.host
+        return passage.send(self._wire)
 
     def _replace_outcome(self, response: ClientResponse | None, failure: Exception | None) -> None:
         if self._retry_due is not None:  # counted only now that it has been made
@@ -121,7 +125,7 @@ class Attempts:
 
     def _before_retry(self, error: BaseException | None, wait: float) -> None:
         last = self._last
-        if self._gate.is_failing(self._host):
+        if self._is_host_failing():
             raise _Stop
         if last is not None and clock.monotonic() + wait > self._transport.deadline:
             raise _Stop
@@ -132,19 +136,18 @@ class Attempts:
             error = ClientResponseError(self._request.request_info, ())
         self._retry_due = error, wait
 
-    def _drop_unfinished(self, response: ClientResponse | None) -> None:
+    def _drop_unfinished(self, response: ClientResponse) -> None:
         """A long or slow body must not hold a connection while its retry waits."""
         is_pending = self._retry_due is not None and response is self._last
-        if is_pending and response is not None and response.connection is not None:
+        if is_pending and response.connection is not None:
             response.release()
             self._last = None
 
-    @property
-    def _host(self) -> str:
-        return self._request.url.host_port_subcomponent or ""
+    def _is_host_failing(self) -> bool:
+        return self._lookup.session.part(Gate).is_failing(self._host)
 
     def _has_retried(self) -> bool:
-        return self._sent > 1 or (self._retry is not None and self._gate.is_failing(self._host))
+        return self._sent > 1 or (self._retry is not None and self._is_host_failing())
 
     def _note_error(self, error: Exception) -> None:
         if self._has_retried():
@@ -155,9 +158,8 @@ class Attempts:
     def _live(self, response: ClientResponse) -> AiohttpLive:
         self._retry_due = None
         self._transport.is_on_the_wire = True
-        wire = self._wire or Wire(through_proxy=False, keep_tail=False)
         decompressed = self._transport.settings.auto_decompress
-        live = AiohttpLive(response, self._request.session, wire, decompressed)
+        live = AiohttpLive(response, self._request.session, self._wire, decompressed)
         live.head.is_signed_unseen = self._is_signed_unseen
         if response.status in TRANSIENT_STATUSES:
             live.head.attempts = self._sent if self._has_retried() else 0

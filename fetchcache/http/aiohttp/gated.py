@@ -16,8 +16,9 @@ from fetchcache.hosts.line import Turn
 from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.errors import host_paused
 from fetchcache.http.aiohttp.live import Wire
-from fetchcache.http.config import Config
+from fetchcache.http.lookup import Lookup
 from fetchcache.http.tokens import token_of
+from fetchcache.support import clock
 
 if TYPE_CHECKING:
     from fetchcache.http.aiohttp.transport import AiohttpTransport
@@ -29,77 +30,87 @@ class _BackInLine(Exception):
     """By the time that it had a connection, it was no longer this request's turn."""
 
 
-def turn_for(request: ClientRequest, transport: AiohttpTransport, config: Config) -> Turn:
-    url = request.url
-    turn = Turn(url.host_port_subcomponent or "", partial(token_of, url, request.headers))
-    turn.deadline, turn.longest_pause = transport.deadline, config.longest_pause
-    if config.politeness is not None:
-        limits = config.politeness.for_host(url.raw_host or "", url.port)
-        turn.interval = max(1 / limits.rate if limits.rate else 0.0, transport.crawl_delay)
-        turn.concurrency = limits.concurrency
-    return turn
-
-
-class Passage:
+class Passage(Turn):
     """One request's way from the gate to its response."""
 
-    __slots__ = ("_gate", "_transport", "_turn", "_wire")
+    _token: str | None = None
 
-    def __init__(self, gate: Gate, turn: Turn, transport: AiohttpTransport, wire: Wire) -> None:
-        self._gate = gate
-        self._turn = turn
+    def __init__(self, request: ClientRequest, transport: AiohttpTransport, lookup: Lookup) -> None:
+        url, config = request.url, lookup.config
+        self.host = url.host_port_subcomponent or ""
+        self.deadline, self.longest_pause = transport.deadline, config.longest_pause
+        if config.politeness is not None:
+            limits = config.politeness.for_host(url.raw_host or "", url.port)
+            self.interval = max(1 / limits.rate if limits.rate else 0.0, transport.crawl_delay)
+            self.concurrency = limits.concurrency
+        self._request = request
         self._transport = transport
-        self._wire = wire
+        self._gate = lookup.session.part(Gate)
 
-    async def send(self, request: ClientRequest) -> ClientResponse:
-        gate, turn, transport = self._gate, self._turn, self._transport
-        handler = compat.chain(transport.handler, transport.inner)
+    @property
+    def token(self) -> str:
+        if self._token is None:  # most requests never need it
+            self._token = token_of(self._request.url, self._request.headers)
+        return self._token
+
+    def check_pause(self) -> None:
+        """Raise if its host has a pause that it couldn't sit out."""
+        left = self._gate.pause_left(self)
+        if left and not self.can_sit_out(left, clock.monotonic()):
+            raise host_paused(self.host, left, is_pause=True)
+
+    async def send(self, wire: Wire) -> ClientResponse:
+        gate, request, transport = self._gate, self._request, self._transport
+        handler = transport.handler
+        if transport.inner:
+            handler = compat.chain(handler, transport.inner)
         while True:
-            try:
-                await gate.admit(turn, self._check_client)
-            except TooLong as wait:
-                raise host_paused(turn.host, wait.seconds, wait.is_pause) from None
+            if gate.must_wait(self):
+                await self._wait_for_turn()
             try:
                 self._check_client()
-                with compat.on_connection(request, self._connected):
+                with compat.on_connection(request, partial(self._connected, wire)):
                     response = await handler(request)
                 break
             except _BackInLine:
-                gate.release(turn, was_sent=False)
+                gate.release(self, was_sent=False)
             except BaseException as error:
                 if is_transient(error) and not transport.closed:
-                    gate.failed(turn)
-                gate.release(turn)
+                    gate.failed(self)
+                gate.release(self)
                 raise
-            finally:
-                transport.is_on_the_wire = False
-        transport.is_on_the_wire = True
-        gate.answered(turn, response.status, response.headers)
-        if turn.holds_slot and response.connection is not None:
-            response.connection.add_callback(partial(gate.release, turn))
-        else:
-            gate.release(turn)
+        gate.answered(self, response.status, response.headers)
+        if self.holds_slot:
+            release = partial(gate.release, self)
+            release() if response.connection is None else response.connection.add_callback(release)
         return response
+
+    async def _wait_for_turn(self) -> None:
+        self._transport.is_on_the_wire = False
+        try:
+            await self._gate.admit(self, self._check_client)
+        except TooLong as wait:
+            raise host_paused(self.host, wait.seconds, wait.is_pause) from None
 
     def _check_client(self) -> None:
         if self._transport.closed:
             raise ClientConnectionError("Connector is closed.")
 
-    def _connected(self, connection: Connection) -> Awaitable[None] | None:
-        self._wire.connected(connection)
+    def _connected(self, wire: Wire, connection: Connection) -> Awaitable[None] | None:
+        wire.connected(connection)
         self._transport.is_on_the_wire = True
-        if self._gate.needs_news(self._turn) or self._gate.write(self._turn):
+        if self._gate.needs_news(self) or self._gate.write(self):
             return self._hold(connection)
         return None
 
     async def _hold(self, connection: Connection) -> None:
-        gate, turn = self._gate, self._turn
-        if gate.needs_news(turn):
-            await gate.get_news(turn)
-        wait = gate.write(turn)
+        gate = self._gate
+        if gate.needs_news(self):
+            await gate.get_news(self)
+        wait = gate.write(self)
         if 0 < wait <= _LONGEST_HOLD:
             await asyncio.sleep(wait + 0.0005)  # a loop may round its timers down
-            wait = gate.write(turn)
+            wait = gate.write(self)
         if wait:
             connection.release()  # unused, so it can stay open
             raise _BackInLine

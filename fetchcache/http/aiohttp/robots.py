@@ -66,8 +66,8 @@ async def _learn(known: KnownRules, transport: AiohttpTransport, ask: Ask, fligh
         if isinstance(error, WaitTooLongError) or transport.closed or not is_the_sites:
             raise
         rules = Rules(problem=type(error).__name__)
-        if isinstance(error, TimeoutError):  # a caller with more time may yet read it
-            return rules
+        if isinstance(error, TimeoutError) or transport.request.proxy is not None:
+            return rules  # a caller with more time, or another proxy, may yet read it
     return known.add(origin_of(transport.request.url), rules)
 
 

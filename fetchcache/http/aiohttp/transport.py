@@ -1,7 +1,7 @@
 """Sending through an aiohttp client."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any
 
 from aiohttp import (
@@ -12,11 +12,9 @@ from aiohttp import (
     DummyCookieJar,
 )
 
-from fetchcache.hosts.gate import Gate
 from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.attempts import Attempts
-from fetchcache.http.aiohttp.errors import host_paused
-from fetchcache.http.aiohttp.gated import turn_for
+from fetchcache.http.aiohttp.gated import Passage
 from fetchcache.http.aiohttp.live import AiohttpLive
 from fetchcache.http.answers import Answer
 from fetchcache.http.lookup import Lookup
@@ -74,23 +72,18 @@ class AiohttpTransport:
         found = self.client.cookie_jar.filter_cookies(self.request.url.with_path(path)).get(name)
         return None if found is None else found.coded_value
 
-    async def send(
+    def send(
         self, lookup: Lookup, shared: bool, conditions: Mapping[str, str] | None = None
-    ) -> AiohttpLive:
+    ) -> Coroutine[Any, Any, AiohttpLive]:
         request = compat.untimed_copy(self.request) if shared else self.request
         if conditions:
             request.headers.update(conditions)
-        return await Attempts(lookup, self, request, shared).run()
+        return Attempts(lookup, self, request, shared).run()
 
     def check_pause(self, lookup: Lookup) -> None:
         flight = lookup.cache.flights.here().find(lookup.key)
-        if flight is None or flight.loader.lookup.transport.is_on_the_wire:
-            return
-        gate = lookup.session.part(Gate)
-        if gate.hosts:
-            turn = turn_for(self.request, self, lookup.config)
-            if (left := gate.pause_left(turn)) and clock.monotonic() + left > self.deadline:
-                raise host_paused(turn.host, left, is_pause=True)
+        if flight is not None and not flight.loader.lookup.transport.is_on_the_wire:
+            Passage(self.request, self, lookup).check_pause()
 
     def preview(self, lookup: Lookup, response: Response, cache_status: str) -> Any:
         return responses.deliver(Answer(lookup, response, cache_status))
