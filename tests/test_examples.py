@@ -13,6 +13,7 @@ CRAWL = ROOT / "docs/examples/crawl.py"
 def test_the_crawl_of_its_own_site():
     output = python(CRAWL)
     assert "1,201 links followed to 20 pages (0 more missing, 0 failed)\n21 requests made" in output
+    assert output.splitlines()[-1] == "21 requests made, robots.txt included"
 
 
 def test_the_crawl_of_a_folder_keeps_to_the_site_and_its_robots(tmp_path):
@@ -25,7 +26,7 @@ def test_the_crawl_of_a_folder_keeps_to_the_site_and_its_robots(tmp_path):
     assert "to 3 pages (1 more missing, 0 failed)\n5 requests" in python(CRAWL, tmp_path)
 
 
-@pytest.mark.parametrize("target", ["no-such-folder", "http://127.0.0.1:{port}/"])
+@pytest.mark.parametrize("target", ["no-such-folder", "http://127.0.0.1:{port}/", "http://["])
 def test_a_bad_target_is_a_clear_error(target):
     target = target.format(port=servers.free_port())
     done = subprocess.run([sys.executable, CRAWL, target], capture_output=True, text=True)

@@ -1,6 +1,4 @@
-"""Crawl one site, paying once for each page however its links are spelled.
-
-    python docs/examples/crawl.py [URL or folder]
+"""Crawl one site, paying once for each page: python docs/examples/crawl.py [URL or folder]
 
 A folder is served on loopback. With no argument, a small built-in site is.
 """
@@ -8,45 +6,28 @@ A folder is served on loopback. With no argument, a small built-in site is.
 import asyncio
 import sys
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import suppress
+from functools import partial
 from html.parser import HTMLParser
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
-from urllib.parse import urldefrag, urljoin, urlsplit
-from urllib.robotparser import RobotFileParser
+from threading import Thread
+from urllib.parse import urljoin
 
 import aiohttp
-from aiohttp import web
 from tqdm import tqdm
+from yarl import URL
 
-from fetchcache import Session, UrlRules, cached_artifact, retrying
+from fetchcache import Session, UrlRules, cached_artifact
+from fetchcache.http import Politeness, RobotsError, wrap
 
-AGENT = "fetchcache-example"
-WORKERS = 100
-CONNECTIONS = 6
-MAX_PAGES = 10_000
+AGENT, MAX_PAGES = "fetchcache-example", 10_000
 RULES = UrlRules(fold_slash=False)  # relative links differ between /a and /a/: let the site say
-
-
-class Page(NamedTuple):  # immutable, so every caller can share the one copy
-    status: int
-    links: tuple[str, ...] = ()
-
-
-@cached_artifact(key=lambda client, url: RULES.key(url), retry=retrying())
-async def fetch(client: aiohttp.ClientSession, url: str) -> Page:
-    """No "seen" check guards this: a repeat is a hit, and a page in flight is joined."""
-    # A redirect is a page with one link, so that its target is checked and cached like any other.
-    async with client.get(url, allow_redirects=False) as response:
-        if response.status >= 500 or response.status in (408, 429):
-            response.raise_for_status()  # retried, and never stored
-        links = Links(url)
-        if response.status in (301, 302, 303, 307, 308):
-            links.add(response.headers.get("Location"))
-        elif response.ok and response.content_type == "text/html":
-            links.feed(await response.text(errors="replace"))
-        return Page(response.status, tuple(links.found))
+REPORT = """\
+{links:,} links followed to {pages:,} pages ({missing:,} more missing, {failed:,} failed)
+{requests:,} requests made, robots.txt included"""
+tally = Counter()
 
 
 class Links(HTMLParser):
@@ -55,144 +36,92 @@ class Links(HTMLParser):
         self.base, self.found = base, []
 
     def handle_starttag(self, tag, attrs):
-        if tag == "a":
-            self.add(dict(attrs).get("href"))
-        elif tag == "base" and self.add(dict(attrs).get("href")):
-            self.base = self.found.pop()
-
-    def add(self, href: str | None) -> bool:
-        try:
-            if href is not None and len(href) < 2_000:
-                self.found.append(urljoin(self.base, href.strip()))
-                return True
-        except ValueError:
-            pass
-        return False
+        if tag in ("a", "base") and len(href := dict(attrs).get("href") or "") < 2_000:
+            with suppress(ValueError):
+                if tag == "base":
+                    self.base = urljoin(self.base, href.strip())
+                elif href:
+                    self.found.append(urljoin(self.base, href.strip()))
 
 
-async def read_robots(client: aiohttp.ClientSession, site: str) -> RobotFileParser:
-    robots = RobotFileParser()
-    async with client.get(f"{site}robots.txt") as response:
-        if response.status >= 500 or response.status == 429:
-            response.raise_for_status()  # RFC 9309: with the rules unknown, crawl nothing
-        text = await response.text("utf-8-sig", "replace") if response.ok else ""
-    robots.parse([line for line in text.splitlines() if line.strip()])
-    return robots
+@cached_artifact(key=lambda client, url: RULES.key(url))
+async def visit(client: aiohttp.ClientSession, url: str) -> tuple[str, str, tuple[str, ...]]:
+    """A page's fate, the reason for it, and its links. A repeat is a hit or a join."""
+    links = Links(url)
+    try:  # a redirect is a page with one link, so that its target is checked like any other
+        async with client.get(url, allow_redirects=False) as response:
+            links.handle_starttag("a", [("href", response.headers.get("Location"))])
+            if response.status == 200 and response.content_type == "text/html":
+                links.feed(await response.text(errors="replace"))
+    except (aiohttp.ClientError, TimeoutError) as error:
+        return "forbidden" if isinstance(error, RobotsError) else "failed", str(error), ()
+    fate = "pages" if response.ok else "missing" if response.status in (404, 410) else "failed"
+    return fate, f"HTTP {response.status}, leading to {links.found[:1]}", tuple(links.found)
 
 
-async def crawl(start: str) -> int:
-    site = urljoin(RULES.normalize(start), "/")
-    queue: asyncio.Queue[str] = asyncio.Queue()
-    queue.put_nowait(start)
-    tally, expanded, broken, allowed = Counter(), set(), set(), {}
-    delay, turn = 0.0, asyncio.Lock()
+async def count_request(request, handler):
+    tally["requests"] += 1
+    return await handler(request)
 
-    async def count_request(request, handler):
-        async with turn:
-            await asyncio.sleep(delay)
-        tally["requests"] += 1
-        return await handler(request)
 
-    async def follow(url: str) -> None:
-        key = RULES.key(url)
-        if key not in allowed and len(allowed) < MAX_PAGES and key.startswith(site):
-            allowed[key] = robots.can_fetch(AGENT, urldefrag(url).url)
-        if not allowed.get(key) or key in broken:
-            return
-        tally["links"] += 1
-        progress.update()
-        try:
-            page = await fetch(client, url)
-        except (aiohttp.ClientError, TimeoutError):
-            broken.add(key)
-            return
-        if key not in expanded:
-            expanded.add(key)
-            tally["pages" if page.status < 400 else "missing"] += 1
-            if url == start and 300 <= page.status < 400 and page.links:
-                tqdm.write(f"the start page redirects to {page.links[0]!r}", sys.stderr)
-            for link in page.links:
-                queue.put_nowait(link)
+async def crawl(start: str) -> None:
+    site, seen, queue = f"{URL(RULES.normalize(start)).origin()}/", set(), asyncio.Queue()
 
     async def work() -> None:
         while True:
-            await follow(await queue.get())
+            key = RULES.key(url := await queue.get())
+            if key in seen or (key.startswith(site) and len(seen) < MAX_PAGES):
+                is_new = key not in seen
+                seen.add(key)
+                fate, _, links = await visit(client, url)
+                tally.update({"links": fate != "forbidden", fate: is_new})
+                progress.update()
+                for link in links if is_new else ():
+                    queue.put_nowait(link)
             queue.task_done()
 
-    client = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=CONNECTIONS),
-        timeout=aiohttp.ClientTimeout(sock_connect=30, sock_read=30),  # queueing is no failure
-        headers={"User-Agent": AGENT},
-        middlewares=[count_request],
-    )
-    async with Session() as session, client, asyncio.TaskGroup() as tasks:
-        robots = await read_robots(client, site)
-        delay = float(robots.crawl_delay(AGENT) or 0)
-        with tqdm(unit=" links", leave=False) as progress:
-            workers = [tasks.create_task(work()) for _ in range(WORKERS)]
+    timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=30)  # waiting a turn is no failure
+    client = aiohttp.ClientSession(timeout=timeout, headers={"User-Agent": AGENT})
+    polite = Politeness(concurrency=4, robots=AGENT)
+    wrap(client, politeness=polite, inner=[count_request], max_body=0)  # `visit` keeps the links
+    async with Session(), client, asyncio.TaskGroup() as tasks:
+        queue.put_nowait(start)
+        with tqdm(unit=" links", leave=False, disable=None) as progress:
+            workers = [tasks.create_task(work()) for _ in range(100)]
             await queue.join()
         for worker in workers:
             worker.cancel()
-
-    if not tally["links"]:
-        print("robots.txt forbids the start page", file=sys.stderr)
-    if len(allowed) >= MAX_PAGES:
-        print(f"stopped at {MAX_PAGES:,} pages", file=sys.stderr)
-    print(f"{tally['links']:,} links followed to {tally['pages']:,} pages", end="")
-    print(f" ({tally['missing']:,} more missing, {len(broken):,} failed)")
-    print(f"{tally['requests']:,} requests made, robots.txt included")
-    print(session.stats)
-    return 0 if tally["pages"] else 1
+        if len(seen) == 1:
+            print("it got no further:", (await visit(client, start))[1], file=sys.stderr)
+    print(REPORT.format_map(tally) + " (stopped at the limit of pages)" * (len(seen) >= MAX_PAGES))
 
 
-@asynccontextmanager
-async def serving(folder: Path):
-    async def page(request: web.Request) -> web.StreamResponse:
-        path = (folder / request.path.lstrip("/")).resolve()
-        if path.is_dir() and not request.path.endswith("/"):
-            raise web.HTTPMovedPermanently(request.rel_url.raw_path + "/")
-        path = path / "index.html" if path.is_dir() else path
-        if not (path.is_relative_to(folder) and path.is_file()):
-            raise web.HTTPNotFound
-        return web.FileResponse(path)
-
-    runner = web.ServerRunner(web.Server(page))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    try:
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}/"
-    finally:
-        await runner.cleanup()
-
-
-def write_small_site(folder: Path) -> None:
-    names = ["index", *(f"page{number}" for number in range(1, 20))]
-    spellings = ("{}.html", "./{}.html#top", "/{}.html?utm_source=menu")
-    menu = [f'<a href="{it.format(name)}">{name}</a>' for name in names for it in spellings]
-    for name in names:
-        (folder / f"{name}.html").write_text(f'{"".join(menu)}<a href="/private.html">no</a>')
-    (folder / "robots.txt").write_text("User-agent: *\nDisallow: /private\n")
-
-
-async def main(target: str | None) -> int:
-    if target and urlsplit(target).scheme in ("http", "https"):
-        return await crawl(target)
-    with TemporaryDirectory() as scratch:
-        folder = Path(target or scratch).resolve()
-        if not target:
-            write_small_site(folder)
-        if not (folder / "index.html").is_file():
+def main(target: str, scratch: Path) -> None:
+    if not target:
+        names = ["index", *(f"page{number}" for number in range(1, 20))]
+        spellings = ("{}.html", "./{}.html#top", "/{}.html?utm_source=menu")
+        menu = "".join(f'<a href="{it.format(name)}">' for name in names for it in spellings)
+        for name in names:
+            (scratch / f"{name}.html").write_text(f'{menu}<a href="/private.html">')
+        (scratch / "robots.txt").write_text("User-agent: *\nAllow: /\nDisallow: /private\n")
+    if not target.lower().startswith(("http://", "https://")):
+        if not Path(target or scratch, "index.html").is_file():
             sys.exit(f"{target} is neither an http(s) URL nor a folder with an index.html")
-        async with serving(folder) as site:
-            return await crawl(f"{site}index.html")
+        files = partial(SimpleHTTPRequestHandler, directory=target or scratch)
+        files.func.log_message = ThreadingHTTPServer.handle_error = lambda *_: None
+        server = ThreadingHTTPServer(("127.0.0.1", 0), files)
+        Thread(target=server.serve_forever, daemon=True).start()
+        target = f"http://127.0.0.1:{server.server_port}/index.html"
+    try:
+        asyncio.run(crawl(target))
+    except ValueError as error:
+        sys.exit(f"can't crawl that URL: {error}")
 
 
 if __name__ == "__main__":
     if {"-h", "--help"} & set(sys.argv) or len(sys.argv) > 2:
         sys.exit(__doc__)
-    try:
-        sys.exit(asyncio.run(main(sys.argv[1] if len(sys.argv) > 1 else None)))
-    except* (aiohttp.ClientError, TimeoutError, ValueError) as errors:
-        sys.exit(f"can't crawl: {errors.exceptions[0]}")
-    except* KeyboardInterrupt:
-        sys.exit(130)
+    with TemporaryDirectory() as folder, suppress(KeyboardInterrupt):
+        main("".join(sys.argv[1:]), Path(folder))
+        sys.exit(0 if tally["pages"] else 1)
+    sys.exit(130)
