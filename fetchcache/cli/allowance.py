@@ -29,6 +29,11 @@ class Allowance:
         self._is_lingering = False
 
     async def __call__(self, request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
+        if request.url.path == "/robots.txt":  # that is for all of a host's inputs
+            return await Allowance(self._slots, self._seconds, lingers=False).send(request, handler)
+        return await self.send(request, handler)
+
+    async def send(self, request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
         await self._slots.acquire()
         loop = asyncio.get_running_loop()
         deadline = loop.time() + self._left

@@ -11,6 +11,9 @@ import click
 from fetchcache.cli.fetcher import Fetcher, Options
 from fetchcache.cli.listing import read_listing
 from fetchcache.cli.output import Output, Printer, Repeats
+from fetchcache.http import wrap
+from fetchcache.http.aiohttp.fetching import MAX_BODY
+from fetchcache.http.aiohttp.middleware import split_middlewares
 from fetchcache.session import Session
 
 _WINDOW = 16  # inputs started for each one running, so that a slow one doesn't idle the rest
@@ -62,7 +65,7 @@ def _client(options: Options) -> aiohttp.ClientSession:
     limits = {"max_line_size": _LONGEST_HEADER, "max_field_size": _LONGEST_HEADER}
     if "max_headers" in inspect.signature(aiohttp.ClientSession).parameters:  # since 3.13
         limits["max_headers"] = _MOST_HEADERS
-    return aiohttp.ClientSession(
+    client = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(),  # see `Allowance`
         cookie_jar=aiohttp.DummyCookieJar(),  # see `Navigation`
@@ -71,6 +74,10 @@ def _client(options: Options) -> aiohttp.ClientSession:
         requote_redirect_url=False,
         **limits,  # type: ignore[arg-type]
     )
+    wrap(client, max_body=MAX_BODY, politeness=options.politeness)
+    if cache := split_middlewares(client)[0]:  # with no timeout, it would sit out any pause
+        cache.caching.config.longest_pause = options.timeout
+    return client
 
 
 async def _print(window: _Window, printer: Printer) -> None:

@@ -11,7 +11,6 @@ from contextlib import AbstractAsyncContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
 import aiohttp
 from yarl import URL
@@ -19,6 +18,7 @@ from yarl import URL
 from fetchcache.cli.allowance import Allowance
 from fetchcache.cli.browsing import Navigation
 from fetchcache.cli.output import Line, Output, Repeats, as_json, as_plain
+from fetchcache.http import Politeness
 from fetchcache.http.aiohttp.fetching import Page, fetch
 from fetchcache.http.aiohttp.guard import AddressGuard, PrivateAddressError
 from fetchcache.keys.addresses import address_of
@@ -43,7 +43,7 @@ class Options:
     page: int | None
     folder: Path | None
     concurrency: int
-    per_host: int
+    politeness: Politeness
     timeout: float
     headers: list[tuple[str, str]]
     proxy: URL | None
@@ -60,7 +60,6 @@ class Fetcher:
         self._repeats = repeats
         self._render = as_plain if options.plain else as_json
         self._slots = asyncio.Semaphore(options.concurrency)
-        self._hosts: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         if options.text:  # only then is the documents extra needed
             from fetchcache.documents import fetching
 
@@ -88,7 +87,7 @@ class Fetcher:
     ) -> AbstractAsyncContextManager[Page]:
         client, guard = self._client, AddressGuard(self._options.allow_private)
         if not self._options.text:
-            outer, inner = (navigation, guard.outer), (self._per_host, allowance, guard.inner)
+            outer, inner = (navigation, guard.outer), (allowance, guard.inner)
             return fetch(client, url, outer=outer, inner=inner, max_redirects=_MOST_HOPS)
 
         async def next_hop(
@@ -102,21 +101,9 @@ class Fetcher:
             url,
             guard,
             (next_hop, navigation),
-            (self._per_host, allowance),
+            (allowance,),
             max_redirects=_MOST_HOPS,
         )
-
-    async def _per_host(
-        self, request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
-    ) -> aiohttp.ClientResponse:
-        turns = self._hosts.setdefault(request.host, asyncio.Semaphore(self._options.per_host))
-        with ExitStack() as stack:
-            await turns.acquire()
-            stack.callback(turns.release)
-            response = await handler(request)
-            if response.connection is not None:
-                response.connection.add_callback(stack.pop_all().close)
-            return response
 
     async def _read(self, page: Page, line: Line) -> None:
         response, options = page.response, self._options

@@ -14,7 +14,7 @@ from fetchcache.keys.addresses import DOI_RESOLVER, web_url
 from fetchcache.session import Session
 
 _HEADER = re.compile(r"([A-Za-z0-9!#$%&'*+.^_`|~-]+):[ \t]*([^\x00-\x08\x0a-\x1f\x7f]*)")
-_SECONDS = click.FloatRange(0, math.inf, min_open=True, max_open=True)
+_POSITIVE = click.FloatRange(0, math.inf, min_open=True, max_open=True)
 
 
 def _headers(context: Any, option: Any, lines: tuple[str, ...]) -> list[tuple[str, str]]:
@@ -63,9 +63,11 @@ def _proxy(context: Any, option: Any, text: str | None) -> URL | None:
 @click.option(
     "--per-host", type=click.IntRange(1), default=4, show_default=True, help="At any one host."
 )
+@click.option("--rate", type=_POSITIVE, help="The most requests a second to any one host.")
+@click.option("--robots", metavar="TOKEN", help="Obey robots.txt, as the crawler of this name.")
 @click.option(
     "--timeout",
-    type=_SECONDS,
+    type=_POSITIVE,
     default=30,
     show_default=True,
     help="Seconds on the network for each input.",
@@ -111,13 +113,16 @@ def _proxy(context: Any, option: Any, text: str | None) -> URL | None:
     show_envvar=True,
     help="Runs with the same id share the store's entries.",
 )
-@click.option("--ttl", type=_SECONDS, help="Seconds that a response stays good.")
+@click.option("--ttl", type=_POSITIVE, help="Seconds that a response stays good.")
 def command(
     inputs: tuple[str, ...],
     listing: IO[bytes] | None,
     store: str | None,
     session: str | None,
     ttl: float | None,
+    per_host: int,
+    rate: float | None,
+    robots: str | None,
     **options: Any,
 ) -> None:
     """Fetch URLs, DOIs and arXiv ids, each one once.
@@ -136,19 +141,25 @@ def command(
         raise click.UsageError("give URLs or DOIs, or a list of them with -i FILE (- for stdin)")
     if store and not (session and ttl):
         raise click.UsageError("--store needs --session ID and --ttl SECONDS")
+    if math.isnan(options["timeout"]):  # which no range excludes
+        raise click.UsageError("--timeout must be a number")
     if options["page"] and not options["max_tokens"]:
         raise click.UsageError("--page needs --max-tokens")
     options["text"] = any(options[name] for name in ("text", "markdown", "plain", "max_tokens"))
+
+    from fetchcache.cli.batch import run_batch
+    from fetchcache.cli.fetcher import Options
+    from fetchcache.http import Politeness
+
     try:
+        politeness = Politeness(rate=rate, concurrency=per_host, robots=robots)
         web_url(options["resolver"], "an http(s) URL, as --resolver must be")
         opened = Session(session or None, store=store or None, ttl=ttl)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-
-    from fetchcache.cli.batch import run_batch
-    from fetchcache.cli.fetcher import Options
-
     # At its default, the collector keeps scanning the hundreds of inputs that are under way.
     gc.set_threshold(10_000)
-    failures = asyncio.run(run_batch(inputs, listing, opened, Options(**options)))
+    failures = asyncio.run(
+        run_batch(inputs, listing, opened, Options(politeness=politeness, **options))
+    )
     raise SystemExit(int(failures > 0))

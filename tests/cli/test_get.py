@@ -93,6 +93,8 @@ async def test_the_per_host_limit_and_headers(origin, aiohttp_raw_server):
         ["get", "-i", "no-such-file"],
         ["get", "x", "--timeout", "0"],
         ["get", "x", "--page", "2"],
+        ["get", "x", "--rate", "nan"],
+        ["get", "x", "--timeout", "nan"],
         ["get", "x", "--proxy", "socks5://me:hunter2@h"],
         ["store", "stats"],
         ["store", "stats", "hunter2://x"],
@@ -237,3 +239,19 @@ async def test_time_in_the_queue_is_not_part_of_the_timeout(origin):
     done = await cli("get", *inputs, "--concurrency", 1, "--timeout", 1)
     assert done.column("error") == ["timed out after 1 s"] * 2 + [None]
     assert origin.count("/silent") == 1
+
+
+async def test_robots_and_rate(origin):
+    origin.reply("/robots.txt", body=b"User-agent: kelpbot\nDisallow: /no")
+    flags = ["--robots", "kelpbot", "--rate", 20, "--text", "--concurrency", 1]
+    done = await cli("get", *map(origin, ["/a", "/no", "/b", "/c"]), *flags)
+    assert done.column("text") == ["1", None, "1", "1"]
+    assert "robots.txt" in done.lines[1]["error"]
+    assert (origin.count("/robots.txt"), origin.count("/no")) == (1, 0)
+
+
+async def test_a_pause_that_outlasts_the_timeout_is_not_sat_out(origin):
+    origin.reply(status=429, Retry_After="600")
+    done = await cli("get", origin(), origin("/next"), "--per-host", 1)
+    assert "429" in done.lines[0]["error"]
+    assert ("pause" in done.lines[1]["error"], len(origin.requests)) == (True, 1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import suppress
 
 import aiohttp
 import pytest
@@ -11,7 +12,7 @@ from aiohttp.test_utils import RawTestServer
 
 from fetchcache import Session
 from fetchcache.documents import PrivateAddressError, fetch_document
-from fetchcache.http import wrap
+from fetchcache.http import Politeness, RobotsError, wrap
 from fetchcache.http.aiohttp import guard
 from fetchcache.http.aiohttp.guard import is_public
 from tests.origin import Origin, text
@@ -137,3 +138,15 @@ async def test_through_a_proxy_the_host_is_judged_and_not_the_proxy(inside, sess
         with pytest.raises(PrivateAddressError):
             await fetch_document(client, f"http://{PRIVATE}:9/page", allow_private=False)
     assert (document.text, inside.count("/page")) == (f"{PUBLIC}:9", 1)
+
+
+async def test_robots_txt_is_no_way_inside(origin, inside, connect, session):
+    client = connect(politeness=Politeness(robots="kelpbot"))
+    origin.reply("/robots.txt", 302, Location=inside("/secret"))
+    with suppress(PrivateAddressError, RobotsError):
+        await fetch_document(client, origin())
+    with pytest.raises(PrivateAddressError):
+        await fetch_document(client, inside(), allow_private=False)
+    assert (origin.count("/robots.txt"), inside.requests) == (1, [])
+    inside.reply("/robots.txt", 404)
+    assert (await fetch_document(client, inside())).text == "1"

@@ -64,6 +64,7 @@ class AddressGuard:
             raise TypeError(f"allow_private must be True, False or None, not {allow_private!r}")
         self._allow_private = allow_private
         self._is_strict = allow_private is False
+        self._current: ClientRequest | None = None
         self._previous: _Hop | None = None
         # The cache may ask an earlier hop again, which is then as welcome as it was before.
         self._unchecked: set[URL] = set()
@@ -73,6 +74,7 @@ class AddressGuard:
             sources = await self._previous.sources()
             self._is_strict = not sources or any(map(is_public, sources))
         (self._unchecked.discard if self._is_strict else self._unchecked.add)(request.url)
+        self._current = request
         response = await handler(request)
         page = page_of(response)
         self._previous = _Hop(request, page.peer, page.cache.offline)
@@ -88,7 +90,7 @@ class AddressGuard:
         return response
 
     async def inner(self, request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
-        if not self._is_strict or request.url in self._unchecked:
+        if not await self._applies_to(request):
             return await handler(request)
         self._check(request, await _addresses_of_host(request))
         if request.proxy is not None:  # the connection is to the proxy, which the user chose
@@ -102,6 +104,14 @@ class AddressGuard:
 
         with compat.on_connection(request, check_peer):
             return await handler(request)
+
+    async def _applies_to(self, request: ClientRequest) -> bool:
+        if request.url in self._unchecked or self._allow_private:
+            return False
+        if self._is_strict or self._current is None:
+            return True
+        # This is for robots.txt, which a public host may not redirect to a private one either.
+        return any(map(is_public, await _addresses_of_host(self._current)))
 
     def _check(self, request: ClientRequest, addresses: list[str]) -> None:
         for address in addresses:
