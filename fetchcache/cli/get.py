@@ -113,13 +113,19 @@ def _proxy(context: Any, option: Any, text: str | None) -> URL | None:
     show_envvar=True,
     help="Runs with the same id share the store's entries.",
 )
-@click.option("--ttl", type=_POSITIVE, help="Seconds that a response stays good.")
+@click.option(
+    "--ttl",
+    type=click.FloatRange(0, min_open=True),
+    help="Seconds that a response stays good, or inf.",
+)
+@click.option("--offline", is_flag=True, help="Answer from the store alone, and send nothing.")
 def command(
     inputs: tuple[str, ...],
     listing: IO[bytes] | None,
     store: str | None,
     session: str | None,
     ttl: float | None,
+    offline: bool,
     per_host: int,
     rate: float | None,
     robots: str | None,
@@ -139,7 +145,9 @@ def command(
     """
     if not inputs and listing is None:
         raise click.UsageError("give URLs or DOIs, or a list of them with -i FILE (- for stdin)")
-    if store and not (session and ttl):
+    if offline and not (store and session):
+        raise click.UsageError("--offline needs --store URL and --session ID")
+    if store and not offline and not (session and ttl):
         raise click.UsageError("--store needs --session ID and --ttl SECONDS")
     if math.isnan(options["timeout"]):  # which no range excludes
         raise click.UsageError("--timeout must be a number")
@@ -154,7 +162,7 @@ def command(
     try:
         politeness = Politeness(rate=rate, concurrency=per_host, robots=robots)
         web_url(options["resolver"], "an http(s) URL, as --resolver must be")
-        opened = Session(session or None, store=store or None, ttl=ttl)
+        opened = Session(session or None, store=store or None, ttl=ttl, offline=offline)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     # At its default, the collector keeps scanning the hundreds of inputs that are under way.

@@ -34,10 +34,11 @@ from fetchcache.functions.loader import Fetcher, FunctionLoader
 from fetchcache.http import rfc9111
 from fetchcache.http.aiohttp.fetching import Page, fetch
 from fetchcache.http.aiohttp.guard import AddressGuard
+from fetchcache.http.messages import Response
 from fetchcache.keys.addresses import DOI_RESOLVER, address_of
 from fetchcache.keys.url import redact
+from fetchcache.stores.labels import DOCUMENTS
 
-_NAMESPACE = "fetchcache.documents"
 _SHORTEST_KEPT = 1000  # characters of text, for a page that says no-cache
 _META_NO_CACHE = re.compile(rb"<meta[^<>]{0,200}content=[\"']?[a-z, -]{0,40}no-cache", re.I)
 
@@ -50,7 +51,8 @@ async def _extract(
     return replace(await asyncio.get_running_loop().run_in_executor(executor, work), url=url)
 
 
-_PUBLIC, _PRIVATE = Fetcher(_extract), Fetcher(_extract, private=True)
+_PUBLIC = Fetcher(_extract, local=True)
+_PRIVATE = Fetcher(_extract, local=True, private=True)
 
 
 async def fetch_document(
@@ -77,7 +79,12 @@ async def fetch_document(
         )
     check_format(format)
     url, guard = address_of(url_or_doi, resolver), AddressGuard(allow_private)
-    async with fetch_page(client, url, guard, refresh=refresh) as page:
+
+    def is_plain_hit(kept: Response) -> bool:
+        """A body has its hash once it has been read as a document, so it is no meta refresh."""
+        return bool(kept.body_hash) and guard.admits_first(kept.peer)
+
+    async with fetch_page(client, url, guard, refresh=refresh, needs_no_outer=is_plain_hit) as page:
         document, _ = await read_document(page, format, executor, refresh)
         return document
 
@@ -123,7 +130,7 @@ async def read_document(
             base = redact(f"{response.url.origin()}{response.url.raw_path}")
             name = (*name, format, base)
         key, arguments = (
-            CacheKey(_NAMESPACE, name),
+            CacheKey(DOCUMENTS, name),
             (body, url, base, content_type, format, executor),
         )
         loader = FunctionLoader(_PUBLIC if public else _PRIVATE, arguments, {})

@@ -93,6 +93,7 @@ async def test_the_per_host_limit_and_headers(origin, aiohttp_raw_server):
         ["get", "-i", "no-such-file"],
         ["get", "x", "--timeout", "0"],
         ["get", "x", "--page", "2"],
+        ["get", "x", "--offline"],
         ["get", "x", "--rate", "nan"],
         ["get", "x", "--timeout", "nan"],
         ["get", "x", "--proxy", "socks5://me:hunter2@h"],
@@ -255,3 +256,20 @@ async def test_a_pause_that_outlasts_the_timeout_is_not_sat_out(origin):
     done = await cli("get", origin(), origin("/next"), "--per-host", 1)
     assert "429" in done.lines[0]["error"]
     assert ("pause" in done.lines[1]["error"], len(origin.requests)) == (True, 1)
+
+
+async def test_offline_answers_from_the_store_and_takes_nothing_from_it(origin, sqlite_url):
+    origin.reply("/latest", 302, Location="/")
+    origin.reply("/picture", Content_Type="image/png")
+    store, inputs = (
+        ["--store", sqlite_url, "--session", "s"],
+        [origin("/latest"), origin("/picture")],
+    )
+    await cli("get", *inputs, *store, "--ttl", "inf")
+    done = await cli(
+        "get", *inputs, origin("/new"), *store, "--offline", "--text", "--robots", "me"
+    )
+    assert done.column("text") == ["1", None, None]
+    assert "offline" in done.lines[2]["error"]
+    assert (await cli("get", *inputs, *store, "--offline")).column("status") == [200, 200]
+    assert len(origin.requests) == 3

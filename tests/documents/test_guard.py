@@ -150,3 +150,16 @@ async def test_robots_txt_is_no_way_inside(origin, inside, connect, session):
     assert (origin.count("/robots.txt"), inside.requests) == (1, [])
     inside.reply("/robots.txt", 404)
     assert (await fetch_document(client, inside())).text == "1"
+
+
+async def test_a_repeat_builds_no_request_and_is_still_judged(
+    origin, inside, client, session, monkeypatch
+):
+    for _ in range(2):
+        await fetch_document(client, inside())
+        await fetch_document(client, origin(), allow_private=False)
+    with pytest.raises(PrivateAddressError):
+        await fetch_document(client, inside(), allow_private=False)
+    monkeypatch.delattr(aiohttp.ClientRequest, "update_host")
+    assert (await fetch_document(client, inside())).text == "1"
+    assert (await fetch_document(client, origin(), allow_private=False)).text == "1"

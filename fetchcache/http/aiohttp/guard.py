@@ -69,6 +69,10 @@ class AddressGuard:
         # The cache may ask an earlier hop again, which is then as welcome as it was before.
         self._unchecked: set[URL] = set()
 
+    def admits_first(self, peer: str | None) -> bool:
+        """Whether a first hop from this address is known to be allowed, with no look-up."""
+        return self._allow_private is not False or (peer is not None and is_public(peer))
+
     async def outer(self, request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
         if self._previous and self._allow_private is None and not self._is_strict:
             sources = await self._previous.sources()
