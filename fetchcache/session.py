@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,7 +20,7 @@ from fetchcache.core.record import Record
 from fetchcache.core.singleflight import Flights
 from fetchcache.dedup.conversations import Conversations
 from fetchcache.errors import SessionClosedError
-from fetchcache.keys.plain import Key, canonical
+from fetchcache.keys.plain import PlainKey, canonical
 from fetchcache.keys.url import RESPONSES, response_keys
 from fetchcache.stores import backend_factory, labels
 from fetchcache.stores.labels import Scope
@@ -45,13 +46,13 @@ _WIND_DOWN_SECONDS = 1.0
 class Entry(Generic[T]):
     """A stored value. `claims` counts the evidence that it gave; `stored_at` is Unix time."""
 
-    key: Key
+    key: PlainKey
     value: T
     claims: int
     stored_at: float
 
 
-def entry_of(key: Key, record: Record | None) -> Entry[Any] | None:
+def entry_of(key: PlainKey, record: Record | None) -> Entry[Any] | None:
     return None if record is None else Entry(key, record.read(), record.claims, record.stored_at)
 
 
@@ -90,6 +91,9 @@ class Session:
         if not isinstance(offline, bool):
             raise TypeError(f"offline must be True or False, not {type(offline).__name__}")
         seconds = clock.optional_seconds("ttl", ttl)
+        if offline and seconds is None:
+            # The session that filled the store had one, and that shows in its responses' keys.
+            seconds = math.inf
         self.id = id
         self._token: Token[Session | None] | None = None
         # The parts that the rest of the package works with. They are not for users.
@@ -143,7 +147,7 @@ class Session:
     def stats(self) -> Stats:
         return self.cache.stats()
 
-    async def get(self, key: Key, *, namespace: str = "") -> Entry[Any] | None:
+    async def get(self, key: PlainKey, *, namespace: str = "") -> Entry[Any] | None:
         """The fresh entry under `key`, or None. It counts as a hit or a miss."""
         cache = self.open_cache()
         exact = _cache_key(key, namespace)
@@ -158,7 +162,7 @@ class Session:
 
     async def put(
         self,
-        key: Key,
+        key: PlainKey,
         value: Any,
         *,
         namespace: str = "",
@@ -175,7 +179,7 @@ class Session:
             record.expires = record.born + seconds
         await cache.put(record, BUILT_IN_VALUES)
 
-    async def invalidate(self, key: Key, *, namespace: str = "") -> None:
+    async def invalidate(self, key: PlainKey, *, namespace: str = "") -> None:
         """Drop the entry. A flight under way still answers its waiters, but stores nothing.
 
         If a store doesn't confirm it, it acts in memory, stays queued, and raises `StoreError`.
@@ -256,5 +260,5 @@ async def _wind_down(tasks: set[asyncio.Task[None]]) -> None:
         tasks = {task for task in tasks if not task.done()}
 
 
-def _cache_key(key: Key, namespace: str) -> CacheKey:
+def _cache_key(key: PlainKey, namespace: str) -> CacheKey:
     return CacheKey(options.text("namespace", namespace), canonical(key))

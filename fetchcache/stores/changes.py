@@ -119,13 +119,16 @@ class ChangeLog:
 
     def check(self, batcher: Batcher) -> bool:
         """Read the log in the background if there are recent lines, and say whether there are."""
+        self._let_go_of_old_lines()
+        if self._recent:
+            self._read(batcher)
+        return bool(self._recent)
+
+    def _let_go_of_old_lines(self) -> None:
         with self._lock:
             recent, oldest = self._recent, clock.monotonic() - CHANGES_SECONDS
             while recent and next(iter(recent.values())).made_at < oldest:
                 recent.popitem(last=False)
-        if recent:
-            self._read(batcher)
-        return bool(recent)
 
     def _keep_checking(self, batcher: Batcher) -> None:
         if not batcher.task.done() and self.check(batcher):
@@ -189,6 +192,7 @@ class ChangeLog:
 
     def _start_afresh(self, batcher: Batcher, gap: Gap) -> None:
         self._cache.forget_tables()
+        self._let_go_of_old_lines()
         recent = list(self._recent.values())
         self._recent.clear()
         for it in recent:

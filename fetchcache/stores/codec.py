@@ -23,6 +23,7 @@ from typing import Any
 from uuid import UUID
 
 import msgspec
+from msgspec import inspect as types_info
 from msgspec import msgpack
 
 from fetchcache.errors import UnstorableError
@@ -124,13 +125,34 @@ def _as_plain(value: Any) -> Any:
     return msgspec.to_builtins(value, builtin_types=_BINARY, enc_hook=_dump_model)
 
 
-def _has_same_fields(first: Any, second: Any) -> bool:
-    if isinstance(first, dict) and isinstance(second, dict):
-        names = first.keys()
-        return names == second.keys() and all(_has_same_fields(first[n], second[n]) for n in names)
-    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
-        return len(first) == len(second) and all(map(_has_same_fields, first, second))
-    return True
+def _has_fields_of(stored: Any, value: Any) -> bool:
+    """With no shape to go by: whether `value` has the very fields that were stored."""
+    if not isinstance(stored, dict | list):
+        return True
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif isinstance(value, dict):  # whose keys may have been stored as text
+        return isinstance(stored, dict) and _has_fields_of([*stored.values()], [*value.values()])
+    elif not isinstance(value, list | tuple | set | frozenset):
+        value = _as_plain(value)
+    if isinstance(stored, list):
+        return len(stored) == len(value) and all(map(_has_fields_of, stored, value))
+    return stored.keys() == set(value) and all(_has_fields_of(stored[n], value[n]) for n in stored)
+
+
+def _foreign_class(kind: types_info.Type) -> type | None:
+    """A class that keeps every value of this type, but None and empty ones, out of a store."""
+    if isinstance(kind, types_info.CustomType):
+        cls: Any = typing.get_origin(kind.cls) or kind.cls
+        # An abstract class, a protocol or `object` may well stand for built-in values.
+        is_open = cls is object or inspect.isabstract(cls) or getattr(cls, "_is_protocol", False)
+        return None if is_open or hasattr(cls, "model_validate") else cls
+    if isinstance(kind, types_info.UnionType):
+        found = [_foreign_class(it) for it in kind.types if it != types_info.NoneType()]
+        return found[0] if found and all(found) else None
+    inner = getattr(kind, "item_type", None) or getattr(kind, "value_type", None)
+    parts = [inner] if inner else getattr(kind, "item_types", ())
+    return next(filter(None, map(_foreign_class, parts)), None)
 
 
 def _readers(annotation: Any) -> list[msgpack.Decoder[Any]]:
@@ -150,6 +172,11 @@ class Codec:
         self._annotation = annotation
         self._owner = owner
         self._readers = _readers(annotation)
+        kinds = types_info.multi_type_info([reader.type for reader in self._readers])
+        if foreign := _foreign_class(types_info.UnionType(kinds)):
+            raise TypeError(
+                f"{foreign.__name__} is not a built-in type, a dataclass or a pydantic model"
+            )
         self._shape = Shape.of(annotation)
         self._shape_bytes = b"".join(self._shape)
 
@@ -206,7 +233,7 @@ class Codec:
                     return value
             elif self._annotation is not Any:  # which would turn a dataclass into a dict
                 for value in self._rebuilt(kind, body):
-                    if lenient or not is_format_1 or self._was_written_so(value, body):
+                    if lenient or not is_format_1 or _has_fields_of(msgpack.decode(body), value):
                         return value
         raise ValueError("the stored value doesn't fit the return type")
 
@@ -226,11 +253,6 @@ class Codec:
                 yield msgspec.convert(
                     plain, reader.type, builtin_types=_BINARY, dec_hook=_load_model
                 )
-
-    @staticmethod
-    def _was_written_so(value: Any, body: memoryview) -> bool:
-        """With no shape to go by: whether `value` has the very fields that were stored."""
-        return _has_same_fields(_as_plain(value), msgpack.decode(body))
 
     def _fits(self, value: Any) -> bool:
         if self._annotation in (Any, object) or self._annotation is type(value):

@@ -5,7 +5,7 @@ from threading import Lock
 
 from fetchcache.stores.protocol import Clear, Drop, Invalidation
 
-_BACKOFF = (0.25, 4.0)
+BACKOFF = (0.25, 4.0)
 
 
 class StoreUnavailable(Exception):
@@ -29,7 +29,7 @@ class Health:
 
     def fail(self, error: BaseException) -> None:
         self.opened = True
-        self.backoff = min(max(self.backoff * 2, _BACKOFF[0]), _BACKOFF[1])
+        self.backoff = min(max(self.backoff * 2, BACKOFF[0]), BACKOFF[1])
         self.cause = type(error).__name__
         self._on_fault(error)
 

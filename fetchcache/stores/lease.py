@@ -54,7 +54,12 @@ class Lease:
     def held(self) -> bool:
         return self._renewal is not None
 
-    async def claim(self, reject: str, upstream: Callable[[], Iterable[Lease]]) -> Found | None:
+    async def claim(
+        self,
+        reject: str,
+        upstream: Callable[[], Iterable[Lease]] = tuple,
+        on_busy: Callable[[], object] = tuple,
+    ) -> Found | None:
         """The value, or None once it is this flight's turn to fetch. Raises `StoreUnavailable`.
 
         `upstream` gives the leases of this process that can't end until this one does.
@@ -62,6 +67,7 @@ class Lease:
         self._claiming = True
         answer = await self._ask(reject)
         if answer is None or type(answer) is Busy:
+            on_busy()
             answer = await self._wait(reject, upstream)
         self._claiming = False
         if type(answer) is Granted:

@@ -87,7 +87,7 @@ class SqliteBackend:
             try:
                 self._file.upgrade()
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_READONLY:
+                if sqlite_file.code_of(error) != sqlite3.SQLITE_READONLY:
                     raise
                 raise StoreError(f"can't upgrade the store {self._path}: {error}") from None
         else:

@@ -53,7 +53,7 @@ class StoreTier:
         self._cache = cache
         self._session = digest(session_id)
         self._connect = partial(connect, self._session)
-        if cache.ttl is None and not cache.offline:
+        if cache.ttl is None:
             raise ValueError(
                 "a store needs a ttl, to say how long its entries stay good: math.inf keeps them"
             )
@@ -166,7 +166,7 @@ class StoreTier:
         self._cache.remember(record)
         try:
             with suppress(StoreUnavailable):
-                await lease.claim(ANY_VALUE, tuple)
+                await lease.claim(ANY_VALUE)
             await self.write(record, encoded, lease, replaces=ANY_VALUE)
         finally:
             lease.release(open=False)
@@ -212,7 +212,7 @@ class StoreTier:
         batcher, health = self.batcher(), self.health
         if len(health.owed) >= MAX_OWED:
             log.error("the store has missed %d invalidations, so it will be cleared", MAX_OWED)
-            health.owed = {}
+            health.owed = {at: it for at, it in health.owed.copy().items() if type(it) is Clear}
             self._send(Clear.by(self.changes.author(), EVERYTHING), None)
         self.changes.track(batcher, operation)
         batcher.post(operation, future)
@@ -278,7 +278,7 @@ class FlightLease:
     async def claim(self) -> Record | None:
         lease, key, load = self._lease, self._flight.key, self._tier.records.load
         try:
-            while found := await lease.claim(self._reject, self._upstream):
+            while found := await lease.claim(self._reject, self._upstream, self._flight.note_busy):
                 self._reject = tag_of(found.data)
                 if record := await load(self._batcher, key, self._codec, found, lease.asked_at):
                     return record

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 _TICK = 0.25
 # Ticks are counted, not timed, so that a loop which other code blocks doesn't blame the store.
-PATIENCE = 12
+_PATIENCE = 12
 
 
 class Watchdog:
@@ -44,6 +44,6 @@ class Watchdog:
         self._timer = None
         if self._ticks is not None:
             self._ticks += 1
-            if self._ticks >= PATIENCE:  # each time, since a library may take one for its own
+            if self._ticks >= _PATIENCE:  # each time, since a library may take one for its own
                 self._cancels += self._task.cancel()
             self._set_timer()

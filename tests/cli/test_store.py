@@ -1,7 +1,11 @@
+import pytest
+from click.testing import CliRunner
 from redis import Redis
 
 from fetchcache import Session
+from fetchcache.cli import main
 from tests.cli.running import cli
+from tests.origin import text
 
 
 async def test_get_resumes_from_a_store_which_can_be_tidied(origin, store, job):
@@ -27,3 +31,32 @@ async def test_store_touches_only_its_own(redis_url, sqlite_url, tmp_path):
         assert admin.exists("mine", "fetchcache:mine:too") == 2
     done = await cli("store", "stats", sqlite_url)
     assert (done.code, "no store" in done.err, list(tmp_path.iterdir())) == (1, True, [])
+
+
+async def test_ls_and_clear_take_a_host_or_a_namespace(origin, connect, store, job, now):
+    here, there = str(origin("/a")), str(origin("/a")).replace("127.0.0.1", "localhost")
+    async with Session(job, store=store, ttl=100) as session:
+        client = connect()
+        await text(client, here), await text(client, there)
+        await session.put("a", "four", namespace="\x1b[0m")
+        mine = (store, "--session", job)
+        everything = await cli("store", "ls", *mine)
+        assert {(it["namespace"], it["url"], it["size"]) for it in everything.lines} == {
+            ("http", here, 1),
+            ("http", there, 1),
+            ("\x1b[0m", None, 4),
+        }
+        assert (await cli("store", "ls", *mine, "--host", "localhost")).column("url") == [there]
+        assert (await cli("store", "clear", store, "--host", "LOCALHOST")).lines[0]["removed"] >= 1
+        cleared = await cli("store", "clear", *mine, "--namespace", "\x1b[0m")
+        assert cleared.lines == [{"removed": 1}]
+        now.advance(2.1)
+        assert [item.url async for item in session.entries()] == [here]
+
+
+@pytest.mark.parametrize(
+    "words", [("stats", "--host", "a.org"), ("clear", "--host", ""), ("ls", "--host", "http://a")]
+)
+def test_a_bad_scope_is_a_usage_error(sqlite_url, words):
+    done = CliRunner().invoke(main, ["store", words[0], sqlite_url, *words[1:]])
+    assert (done.exit_code, "host" in done.stderr) == (2, True)

@@ -3,6 +3,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from fetchcache import Session
+from fetchcache.stores import changes, health, sqlite
 from tests import servers
 from tests.helpers import needs_redis
 
@@ -20,6 +21,14 @@ def tls_url():
     needs_redis()
     with servers.redis_over_tls() as url:
         yield url
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Gives up on a locked file, tries a faulty store again and checks the log, all sooner."""
+    monkeypatch.setattr(sqlite, "LOCK_WAIT", 0.2)
+    monkeypatch.setattr(health, "BACKOFF", (0.05, 0.1))
+    monkeypatch.setattr(changes, "CHECK_SECONDS", 0.05)
 
 
 @pytest.fixture

@@ -14,13 +14,8 @@ from fetchcache.stores.sqlite_file import parse, wal_is_safe
 from tests import servers
 from tests.helpers import ROOT, counting, needs_redis, settle, spawn, until
 from tests.origin import text
+from tests.stores.helpers import stored
 from tests.stores.test_codec import MOMENT, Pair, Record
-
-
-async def stored(url, key):
-    async with Session("job", store=url, ttl=100) as session:
-        entry = await session.get(key, namespace="n")
-    return entry and entry.value
 
 
 async def rides_out(url, break_it, mend_it):

@@ -3,23 +3,17 @@
 import asyncio
 import math
 import os
+import time
 
 import aiohttp
+import anyio
 import pytest
 
-from fetchcache import Session, UnstorableError, cached_artifact
+from fetchcache import Session, SessionClosedError, UnstorableError, cached_artifact
+from fetchcache.stores import sweep
 from tests.helpers import Gated, check_invariants, counting, until
 from tests.origin import outcome, text
-
-
-def start(session, call):
-    with session.use():
-        return asyncio.create_task(call)
-
-
-def is_waiting(session):
-    """Whether the store has told it that another worker holds a lease."""
-    return any(batcher.wakers for batcher in session.cache.tier.batchers.values())
+from tests.stores.helpers import is_waiting, start
 
 
 async def test_entries_are_shared_by_id(worker, job):
@@ -200,3 +194,77 @@ async def test_a_stale_response_comes_from_the_store_while_it_is_refreshed(worke
     assert (await outcome(client, origin())).endswith("stale-while-revalidate")
     await until(lambda: not session.cache.flights.here().running)
     assert await text(connect(session=worker()), origin()) == "2"
+
+
+async def test_a_value_that_happens_not_to_round_trip_stays_in_memory(worker, caplog):
+    values = [{"bio": "old"}, {"bio": None}, {"bio": None}]
+
+    @cached_artifact(key=str, namespace="n")
+    async def profile(name) -> dict[str, str]:
+        return values.pop(0)
+
+    session = worker()
+    with session.use():
+        await profile("a")
+        results = [await profile.refresh("a"), await profile("a"), await profile("b")]
+    assert (results, session.stats.unstored) == ([{"bio": None}] * 3, 2)
+    assert ["round-trip" in record.getMessage() for record in caplog.records] == [True]
+    await session.aclose()
+    assert await worker().get("a", namespace="n") is None
+
+
+async def test_a_type_that_can_never_be_stored_fails_before_the_fetch(worker):
+    @cached_artifact(key=str, namespace="n")
+    async def fetch(name) -> "Unknown":  # noqa: F821
+        pytest.fail("it was fetched")
+
+    with pytest.raises(UnstorableError, match="return type"):
+        await start(worker(), fetch("a"))
+
+
+async def test_a_holder_whose_loop_was_blocked_keeps_its_value(worker, monkeypatch):
+    monkeypatch.setattr("fetchcache.stores.protocol.LEASE_SECONDS", 0.01)
+    fetch = counting(lambda name: time.sleep(0.05) or name, namespace="n")
+    holder = worker()
+    assert [await start(session, fetch("a")) for session in (holder, worker())] == ["a"] * 2
+    assert (fetch.calls, holder.stats.entries) == (["a"], 1)
+
+
+async def test_closing_in_a_cancelled_anyio_scope_leaves_no_task_or_lease(store, job):
+    gated, before = Gated(namespace="n"), asyncio.all_tasks()
+    with anyio.CancelScope() as scope:
+        async with Session(job, store=store, ttl=100):
+            caller = asyncio.create_task(gated.fetch("a"))
+            await until(lambda: gated.calls)
+            scope.cancel()
+    assert (scope.cancelled_caught, asyncio.all_tasks()) == (True, before)
+    assert isinstance(caller.exception(), SessionClosedError)
+    async with Session(job, store=store, ttl=100) as session:
+        assert (await sweep.usage(session.cache.tier.run)).leases == 0
+
+
+def test_a_loop_that_starts_tasks_eagerly(store, job):
+    async def main():
+        # Python 3.11 has no such factory, and so runs this as usual.
+        asyncio.get_running_loop().set_task_factory(getattr(asyncio, "eager_task_factory", None))
+        fetch = counting(namespace="n")
+        async with (
+            Session(job, store=store, ttl=100) as one,
+            Session(job, store=store, ttl=100) as two,
+        ):
+            for _ in range(2):
+                calls = [start(session, fetch(name)) for name in "abc" for session in (one, two)]
+                assert await asyncio.gather(*calls) == [*"aabbcc"]
+                await asyncio.gather(fetch.invalidate("a"), one.clear(namespace="n"), two.clear())
+        assert (len(fetch.calls), one.stats.store_errors, len(asyncio.all_tasks())) == (6, 0, 1)
+
+    asyncio.run(main())
+
+
+async def test_a_turn_is_shared_and_never_raises(worker):
+    one, two = worker(), worker()
+    one.cache.tier.turn("example.org", interval=100).cancel()
+    await one.cache.tier.turn("example.org")
+    assert await two.cache.tier.turn("example.org", 100) == pytest.approx((100, 0), abs=30)
+    await two.aclose()
+    assert await two.cache.tier.turn("example.org", 100) is None
