@@ -129,10 +129,8 @@ async def read_document(
         if format == "markdown":  # links resolve against the path that was really fetched
             base = redact(f"{response.url.origin()}{response.url.raw_path}")
             name = (*name, format, base)
-        key, arguments = (
-            CacheKey(DOCUMENTS, name),
-            (body, url, base, content_type, format, executor),
-        )
+        key = CacheKey(DOCUMENTS, name)
+        arguments = (body, url, base, content_type, format, executor)
         loader = FunctionLoader(_PUBLIC if public else _PRIVATE, arguments, {})
         document: Document = await page.cache.get(key, loader, refresh)
     except (DocumentError, ClientResponseError):
@@ -149,7 +147,8 @@ def _may_be_a_wall(response: ClientResponse, body: bytes, document: Document) ->
     if len(document.text) >= _SHORTEST_KEPT:
         return False
     headers = response.headers
-    if "no-cache" in rfc9111.directives(headers) or "no-cache" in headers.get("Pragma", "").lower():
+    said = {*rfc9111.directives(headers), headers.get("Pragma", "").strip().lower()}
+    if not said.isdisjoint(("no-cache", "no-store")):
         return True
     return document.content_type in media.HTML and bool(_META_NO_CACHE.search(body, 0, 16384))
 

@@ -2,6 +2,7 @@ import asyncio
 import os
 import pty
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -242,9 +243,21 @@ async def test_time_in_the_queue_is_not_part_of_the_timeout(origin):
     assert origin.count("/silent") == 1
 
 
-async def test_robots_and_rate(origin):
+async def test_rate_spaces_a_hosts_requests(origin):
+    arrivals = []
+
+    @origin.route()
+    async def timed(request):
+        arrivals.append(time.monotonic())
+        return web.Response()
+
+    await cli("get", *(origin(f"/?{n}") for n in range(6)), "--rate", 5)
+    assert arrivals[5] - arrivals[0] > 0.5  # 1 s apart when sent, and the first may arrive late
+
+
+async def test_robots(origin):
     origin.reply("/robots.txt", body=b"User-agent: kelpbot\nDisallow: /no")
-    flags = ["--robots", "kelpbot", "--rate", 20, "--text", "--concurrency", 1]
+    flags = ["--robots", "kelpbot", "--text", "--concurrency", 1]
     done = await cli("get", *map(origin, ["/a", "/no", "/b", "/c"]), *flags)
     assert done.column("text") == ["1", None, "1", "1"]
     assert "robots.txt" in done.lines[1]["error"]

@@ -198,6 +198,7 @@ async def test_a_refresh_that_ends_badly_is_not_kept(origin, any_client):
     ("head", "headers", "length", "requests"),
     [
         ("", {"Cache_Control": "max-age=0, No-Cache"}, 999, 2),
+        ("", {"Cache_Control": "no-store"}, 10, 2),
         ("", {"Pragma": "no-cache"}, 10, 2),
         ('<meta http-equiv="cache-control" content="no-cache">', {}, 10, 2),
         ("", {"Cache_Control": "no-cache"}, 1000, 1),

@@ -25,17 +25,17 @@ def title_of(root: Element, statements: Statements) -> str | None:
     for title in statements.named(_SCHOLARLY):
         return title[:_LONGEST]
     sites = {_words(name) for name in statements.named(_SITE)}
-    headings = {_heading_text(it): _is_in_content(it) for it in islice(root.iter("h1"), 10)}
-    headings.pop("", None)
+    headings = [it for it in islice(root.iter("h1"), 10) if _heading_text(it)]
+    own = {_words(_heading_text(it)) for it in headings if _is_the_pages_own(it)}
     stated = [it[:_LONGEST] for it in _stated(root, statements) if not _PLACEHOLDER.fullmatch(it)]
     if len(stated) > 1 and (parts := _SEPARATOR.split(stated[-1]))[1:]:
         # One social title for a whole site is that site's name, with which <title> ends.
-        headed = _words(parts[0]) in map(_words, headings)
-        sites |= {_words(parts[-1])} if headed else set()
+        sites |= {_words(parts[-1])} if _words(parts[0]) in own else set()
     for title in stated:
         if _words(title) not in sites:
-            return _without_site(title, sites, {_words(it): headings[it] for it in headings})
-    return next(iter([*(it for it in headings if _words(it) not in sites), *stated]), None)
+            return _without_site(title, sites, own)
+    texts = map(_heading_text, sorted(headings, key=_is_the_pages_own, reverse=True))
+    return next(iter([*(it for it in texts if _words(it) not in sites), *stated]), None)
 
 
 def _stated(root: Element, statements: Statements) -> Iterator[str]:
@@ -52,21 +52,20 @@ def _heading_text(heading: Element) -> str:
     return text_of(heading)[:_LONGEST].rstrip("¶ ")
 
 
-def _is_in_content(heading: Element) -> bool:
+def _is_the_pages_own(heading: Element) -> bool:
+    """One outside the marked content is as likely to be the name of the site."""
     ancestors = heading.iterancestors()
     return any(it.tag in ("main", "article") or it.get("role") == "main" for it in ancestors)
 
 
-def _without_site(title: str, sites: set[str], headings: dict[str, bool]) -> str:
+def _without_site(title: str, sites: set[str], headings: set[str]) -> str:
     """Cuts only where the page itself shows which part is which, since titles have dashes too."""
     if _words(title) in headings:
         return title
     cuts = list(_SEPARATOR.finditer(title))
     for cut in reversed(cuts):
         before, after = title[: cut.start()].strip(), title[cut.end() :].strip()
-        # A short heading outside the content is as likely to be the site's name as the page's.
-        in_content = headings.get(_words(before))
-        is_headed = in_content is not None and (in_content or len(before) > len(after))
+        is_headed = _words(before) in headings
         if _words(before) not in {*sites, ""} and (is_headed or _words(after) in sites):
             return before
     for cut in cuts:
