@@ -12,7 +12,7 @@ from fetchcache.support import clock
 
 NEWS_SECONDS = 0.05  # how long what the store said of a pause is believed
 
-_Reply = asyncio.Future[tuple[float, float] | None]
+_Reply = asyncio.Future[tuple[float, ...] | None]
 
 
 class Fleet:
@@ -23,6 +23,7 @@ class Fleet:
         self._on_pause = on_pause
         self._asked: dict[tuple[asyncio.AbstractEventLoop, str, str], _Reply] = {}
         self._asked_at = -math.inf
+        self._offset = math.inf  # our clock less the store's
 
     def announce_pause(self, host: str, token: str, seconds: float) -> None:
         self._tier.turn(f"{host} {token}", pause=seconds)
@@ -40,26 +41,42 @@ class Fleet:
             if not reply.done():
                 await asyncio.shield(reply)
 
-    def book(self, turn: Turn, on_booked: Callable[[float], object]) -> _Reply:
+    def book(self, host: str, interval: float, on_booked: Callable[[float], object]) -> _Reply:
         """Take the host's next free moment. If the store is down, that is now."""
 
-        def booked(reply: _Reply) -> None:
-            wait, paused = (not reply.cancelled() and reply.result()) or (0.0, 0.0)
-            if not paused:
-                on_booked(clock.monotonic() + wait)
+        asked_at = clock.monotonic()
 
-        reply = self._ask(turn.host, EVERY_TOKEN, turn.interval)
+        def booked(reply: _Reply) -> None:
+            found = None if reply.cancelled() else reply.result()
+            if found is None:
+                on_booked(clock.monotonic())
+            elif not found[1]:
+                then = self._our_time(found[2], asked_at) if found[2:] else clock.monotonic()
+                on_booked(then + found[0])
+
+        reply = self._ask(host, EVERY_TOKEN, interval)
         _then(reply, booked)
         return reply
 
+    def _our_time(self, theirs: float, asked_at: float) -> float:
+        """The store read its clock between the question and the answer, which may come late.
+
+        Keeping the offset that the promptest answer showed keeps that delay out of the spacing.
+        """
+        self._offset = min(max(self._offset, asked_at - theirs), clock.monotonic() - theirs)
+        return theirs + self._offset
+
     def _ask(self, host: str, token: str, interval: float = 0.0) -> _Reply:
         reply: _Reply = self._tier.turn(f"{host} {token}", interval)
-        _then(reply, partial(self._note_pause, host, token))
+        _then(reply, partial(self._note_pause, host, token, clock.monotonic()))
         return reply
 
-    def _note_pause(self, host: str, token: str, reply: _Reply) -> None:
-        if not reply.cancelled() and (found := reply.result()) and found[1]:
-            self._on_pause(host, token, found[1])
+    def _note_pause(self, host: str, token: str, asked_at: float, reply: _Reply) -> None:
+        if not reply.cancelled() and (found := reply.result()):
+            if found[2:]:
+                self._our_time(found[2], asked_at)
+            if found[1]:
+                self._on_pause(host, token, found[1])
 
 
 def _then(reply: _Reply, callback: Callable[[_Reply], None]) -> None:

@@ -96,7 +96,8 @@ class Gate:
                             host.booked_at = -math.inf
                         return
                 if self._fleet is not None and needs_booking:
-                    booking = self._fleet.book(turn, partial(setattr, host, "booked_at"))
+                    keep = partial(setattr, host, "booked_at")
+                    booking = self._fleet.book(turn.host, host.interval(turn), keep)
                     await asyncio.shield(booking)  # if this one is cancelled, the next inherits it
                 elif self._fleet and not is_informed and due is not None and due - now < _MARGIN:
                     await self._fleet.learn_pauses(turn)
@@ -123,7 +124,7 @@ class Gate:
             and host.line in turn.lines
         ):
             # A moment that has passed unused may by now be too close to another worker's.
-            needs_booking = now - host.booked_at > max(0.01, 0.2 * turn.interval)
+            needs_booking = now - host.booked_at > max(0.005, 0.15 * turn.interval)
             due = max(due, host.booked_at)
         if due is None and now >= turn.deadline - _MARGIN:
             raise TooLong(0.0, is_pause=paused > 0)
@@ -159,7 +160,7 @@ class Gate:
             if pause or status in (429, 503):
                 token = EVERY_TOKEN if status == 503 else turn.token
                 if status in (429, 503):
-                    host.refused(turn, token, now)
+                    host.refused(turn, token, now, is_shared=self._fleet is not None)
                 if pause:
                     self._pause(turn.host, token, pause)
                     if self._fleet is not None:

@@ -109,6 +109,10 @@ class Host:
     def paused_until(self, turn: Turn) -> float:
         return max((lane.paused_until for _, lane in self.lanes_of(turn)), default=-math.inf)
 
+    def interval(self, turn: Turn) -> float:
+        """By the user's rate or a pace, whichever is slower."""
+        return max(interval for _, interval in self._spacings(turn))
+
     def backlog(self, turn: Turn, now: float) -> float:
         """The least that a newcomer must wait, at the user's rate, for those before it."""
         if not (turn.interval and self.line.turns):
@@ -181,8 +185,11 @@ class Host:
                 lane.pace.succeeded(sent, now)
                 lane.line.wake_first()
 
-    def refused(self, turn: Turn, token: str, now: float) -> None:
+    def refused(self, turn: Turn, token: str, now: float, is_shared: bool) -> None:
         lane = self.lane(token)
         if lane.pace.rate == math.inf:  # nothing has been timed, and the next must not go at once
             lane.spacing.admitted_at = lane.spacing.written_at = now
-        lane.pace.refused(dict(turn.paces).get(token, Sent()), now)
+        sent = dict(turn.paces).get(token, Sent())
+        if is_shared and turn.interval:
+            sent = sent._replace(fleet_rate=1 / turn.interval)
+        lane.pace.refused(sent, now)

@@ -22,6 +22,7 @@ class Sent(NamedTuple):
 
     changes: int = 0
     rate: float = math.inf
+    fleet_rate: float = math.inf  # the user's, if other workers have a share of it
 
 
 class Pace:
@@ -58,7 +59,11 @@ class Pace:
         if sent.changes != self._changes:  # so a burst of refusals makes one cut
             return
         if self.rate == math.inf:
-            self.rate, self._target = _FIRST_RATE, math.inf
+            self._target = sent.fleet_rate * _CUT
+            self.rate = min(_FIRST_RATE, self._target)
+        elif sent.fleet_rate < math.inf:  # this worker sees only its own share of what is served
+            refused = min(sent.rate, sent.fleet_rate)
+            self._react(refused * self._run / (self._run + 1), refused, now)
         else:
             self._react(self._run / max(now - self._changed_at, 1e-3), sent.rate, now)
         self._changes += 1
