@@ -7,7 +7,18 @@ from importlib import import_module
 from benchmarks.harness import comparisons
 from tests import servers
 
-SECTIONS = ["core", "dedup", "http", "saving", "documents", "commands", "stores", "wide", "faults"]
+SECTIONS = [
+    "core",
+    "batch",
+    "dedup",
+    "http",
+    "saving",
+    "documents",
+    "commands",
+    "stores",
+    "wide",
+    "faults",
+]
 
 
 def main():

@@ -22,17 +22,21 @@ if TYPE_CHECKING:
         UnstorableError,
     )
     from fetchcache.functions.artifact import CachedFunction, cached_artifact
+    from fetchcache.functions.batch import CachedBatch, cached_batch
     from fetchcache.keys.doi import doi_key
     from fetchcache.keys.query import query_key
     from fetchcache.keys.url import UrlRules, normalize_url, url_key
     from fetchcache.session import Entry, Session
+    from fetchcache.stores.listing import EntryInfo
 
 __all__ = [
+    "CachedBatch",
     "CachedFunction",
     "CycleError",
     "DedupedFunction",
     "DocumentError",
     "Entry",
+    "EntryInfo",
     "Event",
     "FetchCancelledError",
     "FetchcacheError",
@@ -47,6 +51,7 @@ __all__ = [
     "UnstorableError",
     "UrlRules",
     "cached_artifact",
+    "cached_batch",
     "dedupe_history",
     "deduped",
     "doi_key",
@@ -60,8 +65,8 @@ __all__ = [
 # Searched in order, lightest first. Names load at first use because `fetchcache run` starts
 # once for each command, and has no need of asyncio.
 _HOMES = (
-    "errors", "keys.url", "keys.doi", "keys.query", "core.events", "dedup.stub",
-    "dedup.history", "core.retry", "session", "functions.artifact", "dedup.guard",
+    "errors", "keys.url", "keys.doi", "keys.query", "core.events", "dedup.stub", "dedup.history",
+    "core.retry", "session", "functions.artifact", "functions.batch", "dedup.guard",
     "dedup.decorator",
 )  # fmt: skip
 

@@ -32,7 +32,7 @@ django.setup()
 
 from django.contrib import auth  # noqa: E402
 from django.core.management import call_command  # noqa: E402
-from django.core.servers.basehttp import run  # noqa: E402
+from django.core.servers.basehttp import WSGIRequestHandler, run  # noqa: E402
 from django.core.wsgi import get_wsgi_application  # noqa: E402
 from django.http import HttpResponse, JsonResponse  # noqa: E402
 from django.shortcuts import redirect  # noqa: E402
@@ -107,4 +107,5 @@ if __name__ == "__main__":
     call_command("migrate", verbosity=0)
     for name in ("ann", "bob"):
         auth.get_user_model().objects.create_user(name, password="pw")
+    WSGIRequestHandler.disable_nagle_algorithm = True  # or each response takes 40 ms
     run("127.0.0.1", int(PORT), get_wsgi_application(), threading=True)

@@ -14,7 +14,9 @@ from tests.origin import outcome, text
 
 
 def written(tmp_path):
-    return b"".join(file.read_bytes() for file in tmp_path.glob("store.db*"))
+    """The store's file and its write-ahead log. Bodies this short aren't compressed."""
+    files = [tmp_path / "store.db", tmp_path / "store.db-wal"]
+    return b"".join(file.read_bytes() for file in files if file.exists())
 
 
 @pytest.fixture
