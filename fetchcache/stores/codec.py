@@ -179,6 +179,7 @@ class Codec:
             )
         self._shape = Shape.of(annotation)
         self._shape_bytes = b"".join(self._shape)
+        self._own_builtin = _BUILTIN + self._shape_bytes
 
     @classmethod
     def for_function(cls, function: Any, narrow: Callable[[Any], Any] | None = None) -> Codec:
@@ -197,7 +198,7 @@ class Codec:
     def dump(self, value: Any) -> bytes:
         try:
             try:
-                data = b"".join([_BUILTIN, self._shape_bytes, _encode_described(value)])
+                data = self._own_builtin + _encode_described(value)
                 if self._fits(value):
                     return data
             except KeyError:
@@ -224,6 +225,8 @@ class Codec:
 
         With `lenient`, a format-1 value may lack fields that have a default.
         """
+        if data[:_SHAPE_END] == self._own_builtin:  # by far the commonest, and checked when written
+            return _decode_described(data[_SHAPE_END:])
         kind = bytes(data[:1])
         is_format_1 = kind.islower()
         body = data[1:] if is_format_1 else data[_SHAPE_END:]

@@ -67,9 +67,9 @@ def unseal(data: bytes) -> tuple[Facts, memoryview]:
         raise ValueError("corrupt, or of another format")
     if version == 1:
         return Facts(*_FACTS_1.unpack_from(rest)), rest[_FACTS_1.size :]
-    is_compressed, length = _LAYOUT.unpack_from(rest, _FACTS.size)
-    body = rest[_FACTS.size + _LAYOUT.size + length :]
-    facts = Facts._make(_FACTS.unpack_from(rest))
+    is_compressed, length = _LAYOUT.unpack_from(data, _LAYOUT_AT)
+    body = rest[_LABEL_AT - _START.size + length :]
+    facts = tuple.__new__(Facts, _FACTS.unpack_from(rest))  # at a third of the cost of `Facts(...)`
     return facts, memoryview(zstd.decompress(body)) if is_compressed else body
 
 

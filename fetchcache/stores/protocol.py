@@ -147,7 +147,7 @@ class ReadMark(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """Pause a host, or book its next request, by the store's clock. -> (wait, paused), in seconds
+    """Pause a host, or book its next request, by the store's clock. -> (wait, paused, now)
 
     Nothing is booked during a pause. With neither `interval` nor `pause`, nothing is written.
     """

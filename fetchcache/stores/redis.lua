@@ -71,8 +71,8 @@ local function two_numbers(text)
   return tonumber(first or ''), tonumber(second or '')
 end
 
-local function as_text(first, second)
-  return string.format('%.17g %.17g', first, second)
+local function as_text(...)
+  return string.format(string.rep('%.17g ', select('#', ...)), ...)
 end
 
 local function run(name, first, rest)
@@ -155,7 +155,7 @@ local function run(name, first, rest)
       local ms = math.ceil((math.max(next_at, until_at) - time) * 1000) + 1
       call('SET', turn, as_text(next_at, until_at), 'PX', ms)
     end
-    return as_text(books and wait or 0, until_at - time)
+    return as_text(books and wait or 0, until_at - time, time)
 
   elseif name == 'log' then
     local log, kept, ms = key(), string.match(first, '(%d+),(%d+)')

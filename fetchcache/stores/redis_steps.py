@@ -127,5 +127,5 @@ def result(operation: object, reply: tuple[Any, bytes | None]) -> Any:
         return cursor, list(filter(None, lines)) if state == "complete" else Gap[state.upper()]
     if not answer:
         return None
-    first, second = map(float, answer.split())
-    return Marked(first, second) if kind is ReadMark else (first, second)
+    numbers = tuple(map(float, answer.split()))
+    return Marked(*numbers) if kind is ReadMark else numbers

@@ -166,7 +166,7 @@ class Tables:
         rows = self._read(sql, now, wanted.session or self._session, wanted.name)
         return Marked(*rows[0]) if rows else None
 
-    def turn(self, turn: Turn, now: float) -> tuple[float, float]:
+    def turn(self, turn: Turn, now: float) -> tuple[float, float, float]:
         sql = "SELECT next, until FROM turns WHERE name = ?"
         rows = [] if self._is_format_1() else self._read(sql, turn.name)
         booked, until = rows[0] if rows else (now, now)
@@ -177,7 +177,7 @@ class Tables:
             self._write(
                 "INSERT OR REPLACE INTO turns VALUES (?, ?, ?)", turn.name, following, until
             )
-        return booked - now if books else 0.0, until - now
+        return booked - now if books else 0.0, until - now, now
 
     def changes(self, changes: Changes, now: float) -> tuple[str, list[str] | Gap]:
         """A cursor is a row's id and its time, since a file that was rolled back reuses ids."""

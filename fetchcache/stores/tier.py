@@ -6,7 +6,7 @@ A store's fault never fails a fetch: `StoreUnavailable` ends here, and the call 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,12 +15,13 @@ from fetchcache.core.cache import Cache
 from fetchcache.core.events import log
 from fetchcache.core.key import EVERY_VARIANT, CacheKey
 from fetchcache.core.protocols import RecordCodec
-from fetchcache.core.record import KEEP, SUPERSEDE, Record
+from fetchcache.core.record import Record
 from fetchcache.core.singleflight import Flight
-from fetchcache.errors import StoreError, UnstorableError
+from fetchcache.errors import StoreError
 from fetchcache.stores import labels, marks
 from fetchcache.stores.batcher import Batcher
 from fetchcache.stores.changes import ChangeLog
+from fetchcache.stores.flights import FlightLease
 from fetchcache.stores.health import Health, StoreUnavailable
 from fetchcache.stores.labels import EVERYTHING, Scope
 from fetchcache.stores.lease import Lease
@@ -36,7 +37,6 @@ from fetchcache.stores.protocol import (
     Operation,
     Read,
     Turn,
-    tag_of,
 )
 from fetchcache.stores.records import Records
 from fetchcache.support import clock
@@ -62,6 +62,7 @@ class StoreTier:
         self.health = Health(self._count_fault, self.changes.on_logged)
         self.batchers: dict[asyncio.AbstractEventLoop, Batcher] = {}
         self.leases: dict[Flight, Lease] = {}
+        self.hits_in_a_row = 0
         cache.memory.surcharge = _WATCH_BYTES
 
     def _count_fault(self, error: BaseException) -> None:
@@ -112,9 +113,7 @@ class StoreTier:
         except StoreUnavailable:
             raise StoreError(f"the store failed ({self.health.cause})") from None
 
-    def turn(
-        self, name: str, interval: float = 0.0, pause: float = 0.0
-    ) -> asyncio.Future[tuple[float, float] | None]:
+    def turn(self, name: str, interval: float = 0.0, pause: float = 0.0) -> asyncio.Future[Any]:
         """`Turn`, queued at once. It gives None if the store is down, and never raises."""
         result = asyncio.get_running_loop().create_future()
 
@@ -256,53 +255,3 @@ class StoreTier:
                 len(owed),
                 self.health.cause,
             )
-
-
-class FlightLease:
-    """A flight's lease, in terms of records."""
-
-    __slots__ = ("_batcher", "_codec", "_flight", "_lease", "_reject", "_tier", "_unshared")
-
-    def __init__(self, tier: StoreTier, flight: Flight, replace: bool) -> None:
-        self._tier = tier
-        self._flight = flight
-        self._codec: RecordCodec = flight.loader.codec
-        self._reject = ANY_VALUE if replace else ""  # the tag of the value that won't do
-        self._unshared = False  # whether waiters elsewhere will get nothing from this fetch
-        self._batcher = tier.batcher()
-        address = tier.watched_address(flight.key, self._codec)
-        self._lease = tier.leases[flight] = Lease(
-            self._batcher, address, labels.fingerprint(flight.key)
-        )
-
-    async def claim(self) -> Record | None:
-        lease, key, load = self._lease, self._flight.key, self._tier.records.load
-        try:
-            while found := await lease.claim(self._reject, self._upstream, self._flight.note_busy):
-                self._reject = tag_of(found.data)
-                if record := await load(self._batcher, key, self._codec, found, lease.asked_at):
-                    return record
-        except StoreUnavailable:
-            pass
-        return None
-
-    async def fill(self, record: Record) -> bool:
-        if record.state is not KEEP and record.state is not SUPERSEDE:
-            return True
-        encoded = None
-        try:
-            encoded = self._codec.encode(record) if record.state is KEEP else None
-        except UnstorableError as error:
-            self._unshared = True
-            self._tier.records.warn_of_unstorable(record.key, error)
-        filled = await self._tier.write(record, encoded, self._lease, self._reject)
-        self._flight.written = filled in (Filled.WRITTEN, Filled.MADE_ROOM)
-        return filled is not Filled.VOID
-
-    def release(self, failed: bool) -> None:
-        self._lease.release(open=failed or self._unshared)
-        del self._tier.leases[self._flight]
-
-    def _upstream(self) -> Iterable[Lease]:
-        leases = self._tier.leases
-        return (leases[other] for other in self._flight.upstream() if other in leases)

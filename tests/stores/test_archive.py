@@ -79,7 +79,7 @@ async def test_an_offline_session_answers_at_any_age_and_never_fetches(worker, o
             with worker(ttl=None, offline=True).use() as session:
                 assert await fetch("a") == (await session.get("a", namespace="n")).value == "a"
                 assert await text(client, origin("/moved")) == ARTICLE.decode()
-                for path in ("/read",):
+                for path in ("/read", "/only-fetched"):
                     assert (await fetch_document(client, origin(path))).text == format1.SENTENCE
                 misses = [fetch("b"), text(client, origin("/b")), text(client, origin(), "POST")]
                 for miss in [*misses, fetch_document(client, origin("/b"))]:

@@ -1,6 +1,7 @@
 """What every store must do. Each operation goes through a real batcher."""
 
 import asyncio
+import time
 from functools import partial
 
 import pytest
@@ -170,18 +171,23 @@ async def test_a_mark_keeps_its_greatest_moment_and_life_and_is_no_entry(batcher
 
 
 async def test_turns_are_spaced_and_a_pause_books_none(batcher):
-    assert await batcher.ask(Turn(ANN, 0, 0)) == (0, 0)
+    async def turn(*arguments):
+        return (await batcher.ask(Turn(*arguments)))[:2]
+
+    assert await turn(ANN, 0, 0) == (0, 0)
     turns = await asyncio.gather(*(batcher.ask(Turn(ANN, 100.5, 0)) for _ in range(3)))
-    assert turns[0] == (0, 0)
-    assert turns[1:] == [pytest.approx((wait, 0), abs=0.4) for wait in (100.5, 201)]
-    assert await batcher.ask(Turn(BOB, 100, 0)) == await batcher.ask(Turn(ANN, 0, 0)) == (0, 0)
-    assert await batcher.ask(Turn(ANN, 0, 500)) == pytest.approx((0, 500), abs=0.001)
-    for turn in (Turn(ANN, 0, 1), Turn(ANN, 100, 0), Turn(ANN, 0, 0)):
-        wait, paused = await batcher.ask(turn)
+    first = turns[0][2]
+    assert first == pytest.approx(time.time(), abs=60)
+    booked = [now + wait - first for wait, _, now in turns]
+    assert booked == pytest.approx([0, 100.5, 201], abs=0.001)
+    assert await turn(BOB, 100, 0) == await turn(ANN, 0, 0) == (0, 0)
+    assert await turn(ANN, 0, 500) == pytest.approx((0, 500), abs=0.001)
+    for interval, pause in [(0, 1), (100, 0), (0, 0)]:
+        wait, paused = await turn(ANN, interval, pause)
         assert (wait, 450 < paused <= 500) == (0, True)
-    await batcher.ask(Turn(CAT, 100, 0.01))
+    await turn(CAT, 100, 0.01)
     await asyncio.sleep(0.03)
-    assert await batcher.ask(Turn(CAT, 100, 0)) == (0, 0)
+    assert await turn(CAT, 100, 0) == (0, 0)
     assert await usage(batcher) == (0, 0, 0, 0)
 
 

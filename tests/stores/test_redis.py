@@ -99,7 +99,7 @@ async def test_the_acl_in_the_manual_is_enough(admin, connect, origin):
         await text(connect(), origin("/missing")), await text(connect(), origin())
         assert await outcome(connect(session=waiter), origin("/missing")) == "hit"
         await text(connect(), origin(), "PUT")
-        assert await session.cache.tier.turn("host", 1, 0) == (0, 0)
+        assert (await session.cache.tier.turn("host", 1, 0))[:2] == (0, 0)
         assert await listed(session) == [("n", None)]
         await session.clear(host="127.0.0.1"), await session.clear()
     denied = {entry["object"].partition("|")[0] for entry in admin.acl_log()}

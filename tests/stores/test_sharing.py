@@ -11,6 +11,7 @@ import pytest
 
 from fetchcache import Session, SessionClosedError, UnstorableError, cached_artifact
 from fetchcache.stores import sweep
+from fetchcache.stores.flights import READ_AFTER_HITS
 from tests.helpers import Gated, check_invariants, counting, until
 from tests.origin import outcome, text
 from tests.stores.helpers import is_waiting, start
@@ -265,6 +266,18 @@ async def test_a_turn_is_shared_and_never_raises(worker):
     one, two = worker(), worker()
     one.cache.tier.turn("example.org", interval=100).cancel()
     await one.cache.tier.turn("example.org")
-    assert await two.cache.tier.turn("example.org", 100) == pytest.approx((100, 0), abs=30)
+    assert (await two.cache.tier.turn("example.org", 100))[0] == pytest.approx(100, abs=30)
     await two.aclose()
     assert await two.cache.tier.turn("example.org", 100) is None
+
+
+async def test_a_run_of_hits_reads_plainly_and_still_fetches_each_miss_once(worker):
+    fetch, names = counting(namespace="n"), [str(number) for number in range(READ_AFTER_HITS + 2)]
+    writer, readers = worker(), [worker(), worker()]
+    await writer.put("stale", "old", namespace="n", ttl=1000)
+    for session in (writer, *readers, late := worker()):
+        for name in names:
+            await start(session, fetch(name))
+    assert await asyncio.gather(*(start(it, fetch("new")) for it in readers * 3)) == ["new"] * 6
+    assert await start(late, counting(namespace="n", ttl=1e-6)("stale")) == "stale"
+    assert (fetch.calls, late.cache.tier.hits_in_a_row) == ([*names, "new"], 0)
