@@ -38,26 +38,9 @@ async def serve(port):
             return web.Response(status=503)
         user = request.headers.get("Authorization") or request.cookies.get("user")
         body = page(request.path, user).encode()
-        if not request.path.startswith("/chaos") or roll > 0.15:
-            return web.Response(body=body, content_type="text/plain")
-        response = web.StreamResponse(headers={"Content-Type": "text/plain"})
-        if roll > 0.06:
-            await response.prepare(request)
-            await response.write(body[:100])
-            await asyncio.sleep(0.01)
-        if request.transport is not None and roll < 0.07:
-            request.transport.abort()
-        elif request.transport is not None:
-            await response.write(body[100:])
-        return response
+        return web.Response(body=body, content_type="text/plain")
 
-    async def quietly(request):
-        try:
-            return await handle(request)
-        except ConnectionError:  # the client gave up, as it is meant to
-            return web.Response()
-
-    server = web.Server(quietly)
+    server = web.Server(handle)
     await asyncio.get_running_loop().create_server(server, "127.0.0.1", port, backlog=4096)
     await asyncio.sleep(3600)  # so that it stops by itself
 

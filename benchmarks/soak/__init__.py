@@ -1,0 +1,1 @@
+"""A seeded soak. Every answer is checked, and nothing may be left behind."""
