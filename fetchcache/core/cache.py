@@ -227,7 +227,8 @@ class Cache:
         flight = table.find(key)
         # Callers that can't share a failure would otherwise take turns to fail, one at a time.
         if setbacks > 1 and flight and isinstance(loader, CallLoader):
-            return (flight, True) if loader.is_like(flight.loader) else (None, False)
+            may_join = setbacks == 2 and loader.is_like(flight.loader)
+            return (flight, True) if may_join else (None, False)
         return flight, True
 
     def _lead(

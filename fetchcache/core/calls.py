@@ -39,6 +39,9 @@ class CallLoader:
         """Whether what another call has just fetched answers this one."""
         raise NotImplementedError
 
+    def note_failure(self) -> None:
+        """Its fetch has failed. This is called in the flight's context."""
+
     def note_claim(self, pending: bool) -> None:
         """Its flight has asked a store whose turn it is to fetch, or has had the answer."""
 

@@ -41,28 +41,44 @@ def must_reenter(
     task = asyncio.current_task()
     if len(same_key) >= _MAX_REENTRIES or (repeated and _awaits(repeated, task, upstream)):
         raise _error(key)
-    listed = table.find(key)
-    if listed is None or listed not in repeated or refresh or _impatient.pop(task, None) == key:
+    if not repeated:
         return True
-    check = partial(_check, listed, inside, loader, task, clock.monotonic() + _PATIENCE)
-    table.loop.call_soon(check, _CHECK_SECONDS[0])
-    return False
+    listed = table.find(key)
+    joins = listed in repeated and not refresh and _impatient.pop(task, None) != key
+    suspicion = _Suspicion(loader, task, inside, repeated, listed if joins else None)
+    table.loop.call_soon(suspicion.check)
+    return not joins
 
 
-def _check(
-    flight: Flight, inside: Flight, loader: Any, task: Any, deadline: float, pause: float
-) -> None:
-    """Keep an eye on a caller that has joined a flight which may yet come to await it."""
-    if loader not in flight.callers():
-        return
-    if _awaits([flight], task, inside.upstream()):
-        flight.dismiss(loader, _error(flight.key))
-    elif clock.monotonic() >= deadline:
-        _impatient[task] = flight.key
-        flight.dismiss(loader, None)
-    else:
-        longer = min(2 * pause, _CHECK_SECONDS[1])
-        flight.table.loop.call_later(pause, _check, flight, inside, loader, task, deadline, longer)
+class _Suspicion:
+    """A repeated call that nothing awaits so far, which may be a prefetch or may yet be awaited."""
+
+    def __init__(
+        self, loader: Any, task: Any, inside: Flight, repeated: list[Flight], joined: Flight | None
+    ) -> None:
+        self._loader = loader
+        self._task = task
+        self._inside = inside
+        self._repeated = repeated
+        self._joined = joined  # None if it has a flight of its own
+        self._deadline = clock.monotonic() + _PATIENCE
+        self._pause = _CHECK_SECONDS[0]
+
+    def check(self) -> None:
+        table = self._repeated[0].table
+        flight = self._joined or next(
+            (it for it in table.running if it.loader is self._loader), None
+        )
+        if flight is None or self._loader not in flight.callers():
+            return
+        if _awaits(self._repeated, self._task, self._inside.upstream()):
+            flight.dismiss(self._loader, _error(flight.key))
+        elif self._joined and clock.monotonic() >= self._deadline:
+            _impatient[self._task] = flight.key
+            flight.dismiss(self._loader, None)
+        elif self._joined:
+            table.loop.call_later(self._pause, self.check)
+            self._pause = min(2 * self._pause, _CHECK_SECONDS[1])
 
 
 def _error(key: CacheKey) -> CycleError:

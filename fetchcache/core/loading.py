@@ -43,6 +43,8 @@ class Loading:
         try:
             record: Record = loader.to_record(cache, flight, await loader.fetch(cache, flight))
         except Exception as error:
+            if isinstance(loader, CallLoader):
+                loader.note_failure()
             meter.errors += 1
             meter.emit_for("error", flight.key, seconds=clock.monotonic() - started, error=error)
             raise

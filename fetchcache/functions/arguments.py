@@ -1,11 +1,14 @@
 """What can be told of a call's arguments: whether they can change, match, or have been closed."""
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 from itertools import islice
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from numbers import Number
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 from fetchcache.core.survey import SCALARS, frozen_fields, is_frozen, is_leaf
@@ -15,9 +18,20 @@ CONTAINERS = frozenset({dict, list, set, bytearray})
 
 _MAX_COPIED = 2_000  # items, so that a crawler's whole `seen` set isn't copied on each call
 _MAX_DEPTH, _MAX_WIDTH, _MAX_OBJECTS = 4, 64, 500  # of a look for clients inside an object
+_COLLECTIONS = (Mapping, list, tuple, set, frozenset, deque)
+_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__struct_fields__", "model_fields")
 _CLOSERS = ("close", "aclose", "shutdown", "disconnect")
 _CLOSED_FLAGS = ("closed", "is_closed", "is_closing")
-_NEVER_CLIENTS = ("asyncio", "logging", "threading", "_thread", "_asyncio", "uvloop")
+_NEVER_CLIENTS = (
+    "asyncio",
+    "logging",
+    "threading",
+    "_thread",
+    "_asyncio",
+    "uvloop",
+    "builtins",
+    "fetchcache",
+)
 
 
 def is_immutable(value: Any) -> bool:
@@ -102,6 +116,15 @@ def are_alike(first: Any, second: Any) -> bool:
         return False
 
 
+def contexts_differ(first: Context, second: Context) -> bool:
+    """Whether a context variable that isn't fetchcache's own holds something else in each."""
+    return any(
+        not are_alike(first.get(variable), second.get(variable))
+        for variable in {*first, *second}
+        if not variable.name.startswith("fetchcache")
+    )
+
+
 def is_closed(item: Any) -> bool | None:
     """What a client, a pool or a file says of itself. None if it doesn't say."""
     if not _can_be_closed(type(item)):
@@ -130,7 +153,8 @@ def clients_held_by(function: Any) -> list[Any]:
 class Condition:
     """The outward state of some objects, in which a closing or a change of settings shows.
 
-    It leaves out numbers and the contents of containers, which counters and queues keep moving.
+    Plain data counts in full. Of a working object, such as a crawler, it leaves out numbers and
+    the contents of containers, which counters and queues keep moving.
     """
 
     def __init__(self, objects: Iterable[Any]) -> None:
@@ -138,9 +162,9 @@ class Condition:
         self.is_telling = True  # False if something here could be closed with no sign of it
         self._seen: set[int] = set()
         for item in objects:
-            self._look(item, _MAX_DEPTH)
+            self._look(item, _MAX_DEPTH, in_data=True)
 
-    def _look(self, item: Any, depth: int) -> bool:
+    def _look(self, item: Any, depth: int, in_data: bool) -> bool:
         """Note the signs in `item`, and return whether one of them is a flag."""
         if type(item) in SCALARS:
             return False
@@ -151,22 +175,25 @@ class Condition:
             return False
         self._seen.add(id(item))
         parts, closed = _parts(item), is_closed(item)
-        settings = [] if isinstance(item, Iterable) else list(_settings(parts))
+        is_container = isinstance(item, _COLLECTIONS)
+        is_data = in_data and (is_container or _is_record(item, parts))
+        counted = (str, bytes, Number, NoneType) if is_data else (str, bytes, bool, NoneType)
+        settings = [it for it in parts if isinstance(it, counted) and (is_data or not is_container)]
         if settings or closed is not None:
             self.signs.append((closed, settings))
         if closed is not None:  # its own word is enough, and its connections come and go
             return True
-        inner = [self._look(part, depth - 1) for part in parts] if depth else []
+        inner = [self._look(part, depth - 1, is_data) for part in parts] if depth else []
         has_flag = any(inner) or any(type(it) is bool for it in settings)
         if _can_be_closed(type(item)) and not has_flag and not _is_never_a_client(item):
             self.is_telling = False
         return has_flag
 
 
-def _settings(parts: list[Any]) -> Iterator[object]:
-    for part in parts:
-        if part is None or isinstance(part, str | bytes | bool):
-            yield part
+def _is_record(item: Any, parts: list[Any]) -> bool:
+    """Whether it is a dataclass or a model with nothing in it to close."""
+    is_declared = any(hasattr(type(item), name) for name in _RECORD_MARKS)
+    return is_declared and not any(_can_be_closed(type(it)) for it in (item, *parts))
 
 
 def _is_never_a_client(item: Any) -> bool:
@@ -185,8 +212,9 @@ def _parts(item: Any) -> list[Any]:
         return [item.func, *item.args, *item.keywords.values()]
     if isinstance(item, MethodType | BuiltinMethodType):
         return [item.__self__]
-    if isinstance(item, dict | list | tuple | set | frozenset):
-        return list(islice(item.values() if isinstance(item, dict) else item, _MAX_WIDTH))
+    if isinstance(item, _COLLECTIONS):
+        with suppress(RuntimeError):  # another thread changed it
+            return list(islice(item.values() if isinstance(item, Mapping) else item, _MAX_WIDTH))
     if type(item) in SCALARS or is_leaf(type(item)) or _is_never_a_client(item):
         return []
     with suppress(Exception):

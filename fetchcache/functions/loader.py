@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
+from contextvars import Context, copy_context
 from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ from fetchcache.errors import CycleError, FetchCancelledError, UncopyableError, 
 from fetchcache.functions.arguments import (
     are_alike,
     clients_held_by,
+    contexts_differ,
     is_closed,
     is_immutable,
     private_copy,
@@ -124,7 +126,9 @@ def _checked_size(size: int) -> int:
 class FunctionLoader(CallLoader):
     """One call: a fetcher and its arguments."""
 
-    __slots__ = ("args", "fetcher", "kwargs")
+    __slots__ = ("args", "failed_in", "fetcher", "kwargs")
+
+    failed_in: Context  # unset unless its fetch has failed
 
     def __init__(self, fetcher: Fetcher, args: Args, kwargs: Kwargs) -> None:
         self.fetcher = fetcher
@@ -192,10 +196,16 @@ class FunctionLoader(CallLoader):
             and judge(record, self.limits(cache), clock.monotonic()) is FRESH
         )
 
+    def note_failure(self) -> None:
+        self.failed_in = copy_context()
+
     def shares_failure(self, leader: Any, error: Exception) -> bool:
         """An error may quote its call's credentials, and a call with others may not fail at all."""
-        if leader is self or self.is_like(leader):
+        if leader is self:
             return True
+        if self.is_like(leader):  # but its client or token may have come from its context
+            theirs = getattr(leader, "failed_in", None) if _holds_a_request(error) else None
+            return theirs is None or not contexts_differ(theirs, copy_context())
         return self._has_fetcher_of(leader) and (
             isinstance(error, _QUOTE_NO_ARGUMENT) or _says_nothing(error)
         )
@@ -243,12 +253,22 @@ class FunctionLoader(CallLoader):
         return self if make is None else make(self, stale)
 
 
-def _says_nothing(error: BaseException | None) -> bool:
-    """Whether it is only a class, as a timeout is, and so is each error behind it."""
-    for _ in range(8):
-        if error is None:
-            return True
-        if error.args or vars(error):
-            return False
-        error = error.__cause__ or error.__context__
-    return False
+def _chain(error: BaseException) -> list[BaseException]:
+    """An error, with those that led to it and those that it groups."""
+    found = [error]
+    for link in found:
+        grouped = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        for other in (link.__cause__, link.__context__, *grouped):
+            if other is not None and all(other is not known for known in found):
+                found.append(other)
+    return found
+
+
+def _says_nothing(error: BaseException) -> bool:
+    """Whether it is only a class, as a timeout is."""
+    return not any(link.args or vars(link) for link in _chain(error))
+
+
+def _holds_a_request(error: BaseException) -> bool:
+    """As the errors of aiohttp, httpx, requests and the SDKs built on them do."""
+    return any("request" in name for link in _chain(error) for name in vars(link))

@@ -1,6 +1,7 @@
 """A flight, and a refresh in the background, on arguments that their owners change or close."""
 
 import asyncio
+import contextvars
 import functools
 from dataclasses import dataclass
 from datetime import date
@@ -8,6 +9,7 @@ from datetime import date
 import aiohttp
 import httpx
 import pytest
+from multidict import CIMultiDict
 
 from fetchcache import Session, cached_artifact, retrying, url_key
 from tests.helpers import settle, spawn, until
@@ -27,8 +29,6 @@ class Query:
 
 class Connection:
     """Closes with no `closed` attribute."""
-
-    is_open = True
 
     def __init__(self):
         self.is_open, self.requests = True, 0
@@ -71,6 +71,7 @@ class SlowSite:
         writer.close()
 
 
+REVALIDATING = {"ttl": 10, "stale_while_revalidate": 100}
 PAGE = "first half, second half"
 
 
@@ -257,17 +258,15 @@ async def test_a_function_may_change_its_own_arguments():
 
 
 class TestBackground:
-    options = dict(ttl=10, stale_while_revalidate=100)  # noqa: C408, RUF012
-
     async def stale(self, now, extra, **more):
-        recorder = Recorder(**self.options, **more)
+        recorder = Recorder(**REVALIDATING, **more)
         await spawn(recorder.fetch("a", extra))
         await recorder.finish()
         now.advance(11)
         return recorder
 
     async def test_it_runs_on_a_client_that_stays_open(self, now, site):
-        fetch = reader(**self.options)
+        fetch = reader(**REVALIDATING)
         site.gate.set()
         async with aiohttp.ClientSession() as client:
             await fetch(client, site.url)
@@ -281,7 +280,7 @@ class TestBackground:
         assert site.requests == 2
 
     async def test_it_keeps_nothing_from_a_client_that_closes(self, now, site, session):
-        fetch = reader(**self.options)
+        fetch = reader(**REVALIDATING)
         site.gate.set()
         async with aiohttp.ClientSession() as client:
             await fetch(client, site.url)
@@ -306,6 +305,22 @@ class TestBackground:
             await settle()
         connection.close()
         await settle()
+        await recorder.finish()
+        assert await recorder.fetch.entry("a", None) is None
+
+    @pytest.mark.parametrize(
+        ("make", "change"),
+        [
+            (lambda: Query(1), lambda it: setattr(it, "page", 2)),
+            (lambda: Options([1]), lambda it: it.content.append(2)),
+            (lambda: CIMultiDict(language="en"), lambda it: it.update(language="fr")),
+        ],
+    )
+    async def test_it_keeps_nothing_after_a_change_that_the_key_misses(self, now, make, change):
+        recorder, extra = await self.stale(now, "old"), make()
+        await recorder.fetch("a", extra)
+        await settle()
+        change(extra)
         await recorder.finish()
         assert await recorder.fetch.entry("a", None) is None
 
@@ -393,6 +408,23 @@ class TestErrors:
 
         errors = await asyncio.gather(*(fetch(missing, it) for it in "ab"), return_exceptions=True)
         assert [error.request.headers["X-Key"] for error in errors] == ["a", "b"]
+
+    @pytest.mark.parametrize(("tokens", "fetches"), [("aaaaa", 1), ("abcde", 5)])
+    async def test_and_with_a_token_in_the_context(self, missing, tokens, fetches, session):
+        token = contextvars.ContextVar("token")
+
+        @cached_artifact(key=url_key)
+        async def fetch(url):
+            async with aiohttp.ClientSession(headers={"X-Key": token.get()}) as client:
+                await read(client, url)
+
+        async def request(value):
+            token.set(value)
+            await fetch(missing)
+
+        errors = await asyncio.gather(*map(request, tokens), return_exceptions=True)
+        assert [error.request_info.headers["X-Key"] for error in errors] == list(tokens)
+        assert session.stats.misses == fetches
 
     async def test_callers_that_cant_share_a_failure_dont_queue_for_their_own(self):
         recorder_gate, started = asyncio.Event(), []

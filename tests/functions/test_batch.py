@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import random
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -348,6 +349,44 @@ async def test_methods_and_keyword_lists_keep_their_signatures():
     assert list(await titles.entries(dois=["10.5555/A"])) == ["10.5555/A"]
     assert list(inspect.signature(titles).parameters) == ["dois"]
     assert (titles.__doc__, inspect.iscoroutinefunction(titles)) == ("The titles.", True)
+
+
+async def test_a_return_type_may_name_a_class_that_comes_later(sqlite_url):
+    deferred = "dict[int, Later]" if sys.version_info >= (3, 14) else '"dict[int, Later]"'
+    scope = {"cached_batch": cached_batch, "calls": []}
+    exec(
+        f"""
+@cached_batch(key=str, over="ids", namespace="later")
+async def fetch(ids) -> {deferred}:
+    calls.append(ids)
+    return {{id: Later(id) for id in ids}}
+""",
+        scope,
+    )
+    scope["Later"] = Work
+    for _ in range(2):
+        async with Session("job", store=sqlite_url, ttl=60):
+            assert await scope["fetch"]([1]) == works(1)
+    assert scope["calls"] == [[1]]
+
+
+async def test_threads_on_one_session_each_get_their_items():
+    @cached_batch(key=str, over="ids", max_size=5)
+    async def squares(ids):
+        await asyncio.sleep(0)
+        return {id: id * id for id in ids}
+
+    async def crawl(rng):
+        for _ in range(40):
+            calls = [rng.sample(range(200), 8) for _ in range(4)]
+            results = await asyncio.gather(*map(squares, calls))
+            assert results == [{id: id * id for id in ids} for ids in calls]
+            await squares.invalidate(calls[0])
+
+    async with Session(max_bytes=30_000) as session:
+        rngs = map(random.Random, range(4))
+        await asyncio.gather(*(asyncio.to_thread(asyncio.run, crawl(rng)) for rng in rngs))
+        check_invariants(session, idle=True)
 
 
 async def test_bad_input_names_its_cause():

@@ -260,7 +260,7 @@ class TestWithAStore:
 
     async def test_a_type_that_can_never_be_stored_fails_before_the_fetch(self, worker):
         @cached_artifact(key=str, namespace="n")
-        async def parse(name) -> "NoSuchType":  # noqa: F821
+        async def parse(name) -> lxml.html.HtmlElement:
             pytest.fail("fetched")
 
         async with worker():
