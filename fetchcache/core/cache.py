@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from asyncio import CancelledError, Future, get_running_loop
+from asyncio import CancelledError, get_running_loop
 from collections.abc import Awaitable, Callable, Collection, Hashable
 from math import inf
 from typing import Any, TypeVar
@@ -96,8 +96,13 @@ class Cache:
             if inside is not None or refresh or setbacks or self.closed:
                 flight, may_list = self._choose(table, key, loader, refresh, setbacks)
             if flight is None or flight.void:
-                leader = loader
-                flight, waiter = self._lead(table, key, loader, refresh, inside, may_list)
+                work = self.loading.work(key, loader, refresh, may_list)
+                flight = Flight(table, key, loader, may_list)
+                leader, waiter = loader, flight.join(loader, inside)
+                # Not within another flight, where a long chain of calls would overflow the stack.
+                flight.start(
+                    work, CAN_START_AT_ONCE and not inside and getattr(loader, "eager", False)
+                )
             else:
                 leader, waiter = flight.loader, flight.join(loader, inside)
                 self.meter.coalesced += 1
@@ -230,25 +235,6 @@ class Cache:
             may_join = setbacks == 2 and loader.is_like(flight.loader)
             return (flight, True) if may_join else (None, False)
         return flight, True
-
-    def _lead(
-        self,
-        table: FlightTable,
-        key: CacheKey,
-        loader: Loader[Any],
-        refresh: bool,
-        inside: Flight | None,
-        listed: bool,
-    ) -> tuple[Flight, Future[Any]]:
-        """A new flight, and its first caller's wait on it."""
-        work = self.loading.work(key, loader, refresh, listed)
-        flight = table.add(key, loader, listed)
-        waiter = flight.join(loader, inside)
-        # Not within another flight, where a long chain of calls would overflow the stack.
-        flight.start(
-            work, CAN_START_AT_ONCE and not inside and getattr(loader, "starts_at_once", False)
-        )
-        return flight, waiter
 
     def _count_stale(self, record: Record, error: BaseException | None) -> None:
         self.meter.stale += 1

@@ -16,7 +16,7 @@ class CallLoader:
 
     __slots__ = ()
 
-    starts_at_once = True  # whether its work may begin within its caller's turn of the loop
+    eager = True  # whether its work may begin within its caller's turn of the loop
 
     @property
     def local(self) -> bool:

@@ -25,6 +25,7 @@ class Loading:
         self._cache = cache
         self._memory = cache.memory
         self._meter = cache.meter
+        self._plain_work = self._load  # bound once
 
     def work(self, key: CacheKey, loader: Loader[Any], refresh: bool, listed: bool = True) -> Work:
         """What a new flight for `key` is to do. One that isn't listed stays out of the store."""
@@ -33,9 +34,9 @@ class Loading:
                 return partial(self._load_through, tier, refresh)
             tier.watch(key, loader.codec)
         self._meter.count_miss(key)
-        return self.load
+        return self._plain_work
 
-    async def load(self, flight: Flight, lease: TierLease | None = None) -> Record:
+    async def _load(self, flight: Flight, lease: TierLease | None = None) -> Record:
         """A flight's work: fetch, fill the lease if there is one, and commit."""
         cache, loader, meter = self._cache, flight.loader, self._meter
         flight.fetched = True
@@ -73,7 +74,7 @@ class Loading:
                 if verdict is REVALIDATE and not flight.detached and for_background(loader, record):
                     return record
             self._meter.count_miss(flight.key)
-            return await self.load(flight, lease)
+            return await self._load(flight, lease)
         except asyncio.CancelledError:
             failed = False
             raise
@@ -87,7 +88,8 @@ class Loading:
         # `forget` voids, then takes this lock to remove. So either `void` shows here, or the
         # removal comes after the put.
         memory = self._memory
-        memory.lock.acquire()  # at a third of the cost of `with`
+        lock = memory.lock
+        lock.acquire()  # at a third of the cost of `with`
         try:
             if flight.void or (
                 record.tags and self._cache.dropped.since(record.requested_at, record.tags)
@@ -100,7 +102,7 @@ class Loading:
             elif record.state is SUPERSEDE:
                 memory.remove(flight.key)
         finally:
-            memory.lock.release()
+            lock.release()
 
     def count_claims(self, record: Record) -> None:
         older = self._memory.get(record.key)

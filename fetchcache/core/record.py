@@ -90,7 +90,7 @@ class Record:
     def weight(self) -> int:
         """The bytes that it counts for in memory."""
         row = self.row
-        if isinstance(row, str):
+        if type(row) is str:
             return _RECORD_BYTES + self.size + (len(row) if row.isascii() else 4 * len(row))
         text = ascii(row)
         return _RECORD_BYTES + self.size + len(text) + 60 * (text.count(", ") + 1)

@@ -49,11 +49,12 @@ class Flight:
         "written",
     )
 
-    def __init__(self, table: FlightTable, key: CacheKey, loader: Any) -> None:
+    def __init__(self, table: FlightTable, key: CacheKey, loader: Any, listed: bool) -> None:
+        """Enter it in `table`. The caller starts it before it next suspends."""
         self.table = table
         self.key = key
         self.loader = loader  # its first caller's
-        self.void = False
+        self.void = not listed
         self.detached = False  # whether it goes on when it has no waiter
         self.fetched = False  # whether its result is new, and not a store's
         self.written = False  # whether a store took it
@@ -63,6 +64,12 @@ class Flight:
         self.sponsors: Collection[Any] = ()  # the waiters that stand in for its first caller
         self.waiters: dict[Future[Any], Any] = {}  # each waiter's future, and its loader
         self._insides: dict[Future[Any], Flight] | None = None  # for waiters that run in a flight
+        table.running.add(self)
+        if listed:
+            if (flights := table.listed.get(key.table)) is None:
+                table.listed[key.table] = {key.row: self}
+            else:
+                flights[key.row] = self
 
     async def wait(self, caller: Any = None) -> Any:
         """Join, wait for the result, and leave if cancelled. None means "ask again"."""
@@ -196,7 +203,13 @@ class Flight:
             self.task = self.loader = self._announced = self._insides = None
             self.sponsors = ()
             self.waiters.clear()
-            self.table.unlist(self)
+            table, key = self.table, self.key
+            table.running.discard(self)
+            flights = table.listed.get(key.table, _NO_FLIGHTS)
+            if flights.get(key.row) is self:  # and not one that has replaced it
+                del flights[key.row]
+                if not flights:
+                    del table.listed[key.table]
 
     def _resolve(self, result: Any) -> None:
         for waiter in self.waiters:
@@ -233,30 +246,9 @@ class FlightTable:
         return None if flight is None or flight.void else flight
 
     def start(self, key: CacheKey, loader: Any, work: Work, listed: bool = True) -> Flight:
-        flight = self.add(key, loader, listed)
+        flight = Flight(self, key, loader, listed)
         flight.start(work)
         return flight
-
-    def add(self, key: CacheKey, loader: Any, listed: bool = True) -> Flight:
-        """A new flight, whose work the caller starts before it next suspends."""
-        flight = Flight(self, key, loader)
-        if not listed:
-            flight.void = True
-        elif key.table in self.listed:
-            self.listed[key.table][key.row] = flight
-        else:
-            self.listed[key.table] = {key.row: flight}
-        self.running.add(flight)
-        return flight
-
-    def unlist(self, flight: Flight) -> None:
-        self.running.discard(flight)
-        key = flight.key
-        flights = self.listed.get(key.table, _NO_FLIGHTS)
-        if flights.get(key.row) is flight:  # and not one that has replaced it
-            del flights[key.row]
-            if not flights:
-                del self.listed[key.table]
 
     def abort_all(self) -> list[Task[None]]:
         tasks = [flight.task for flight in self.running if flight.task is not None]

@@ -29,37 +29,39 @@ S = TypeVar("S")
 # The one piece of logic in a generated wrapper: a fresh hit is answered with no further call.
 # It may say "fresh" only where `judge` does, and a property test holds it to that.
 _CALL = """
-    _fc_key = None
-    if (_fc_session := _fc_current()) is not None:
-        {find_key}
-        _fc_cache = _fc_session.cache
-        try:
-            _fc_record = _fc_cache.tables[_fc_namespace].get(_fc_key)
-        except _fc_unknown:
-            _fc_record = None
-        if _fc_record is not None and (
-            {takes_any_age} if _fc_record.expires is None else
-            _fc_record.expires > (_fc_now := _fc_clock.monotonic()) < _fc_cache.trusted_until
-            and _fc_now - _fc_record.born < {ttl}
-        ):
-            if _fc_record.hits:
-                _fc_record.hits += 1
-            else:
-                _fc_cache.memory.hit(_fc_record)
-            if _fc_record.thaw is None:
-                return _fc_record.value
-            return _fc_record.thaw(_fc_record.value)
+    _fc_session = _fc_current()
+    if _fc_session is None:
+        return await _fc_call(None, None, {{args}}, {{kwargs}})
+    {find_key}
+    _fc_cache = _fc_session.cache
+    try:
+        _fc_record = _fc_cache.tables[_fc_namespace].get(_fc_key)
+    except _fc_unknown:
+        _fc_record = None
+    if _fc_record is not None and (
+        {takes_any_age} if _fc_record.expires is None else
+        (_fc_now := _fc_clock.monotonic()) < _fc_record.expires
+        and _fc_now < _fc_cache.trusted_until
+        and _fc_now - _fc_record.born < {ttl}
+    ):
+        if _fc_record.hits:
+            _fc_record.hits += 1
+        else:
+            _fc_cache.memory.hit(_fc_record)
+        if _fc_record.thaw is None:
+            return _fc_record.value
+        return _fc_record.thaw(_fc_record.value)
     return await _fc_call(_fc_session, _fc_key, {{args}}, {{kwargs}})
 """
 _ANY_KEY = """_fc_key = _fc_key_of({arguments})
-        if _fc_key.__class__ is not _fc_str and _fc_key is not None:
-            _fc_key = _fc_canonical(_fc_key)"""
+    if _fc_key.__class__ is not _fc_str and _fc_key is not None:
+        _fc_key = _fc_canonical(_fc_key)"""
 _MEMOIZED_KEY = """try:
-            _fc_key = _fc_memo[{arguments}]
-        except _fc_unknown:
-            pass
-        if _fc_key is None:
-            _fc_key = _fc_key_of({arguments})"""
+        _fc_key = _fc_memo[{arguments}]
+    except _fc_unknown:
+        _fc_key = None
+    if _fc_key is None:
+        _fc_key = _fc_key_of({arguments})"""
 
 _new = object.__new__
 

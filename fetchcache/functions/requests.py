@@ -171,7 +171,7 @@ class ItemLoader(FunctionLoader):
 
     __slots__ = ("collector", "item")
 
-    starts_at_once = False  # so that all the items of a turn reach the collector together
+    eager = False  # so that all the items of a turn reach the collector together
 
     def __init__(self, collector: Collector, item: Hashable) -> None:
         super().__init__(collector.fetcher, *collector.template.filled(item))
