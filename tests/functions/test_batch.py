@@ -8,8 +8,15 @@ from dataclasses import dataclass
 import pytest
 import tenacity
 
-from fetchcache import CycleError, Session, SessionClosedError, cached_artifact, doi_key, retrying
-from fetchcache.functions.batch import cached_batch
+from fetchcache import (
+    CycleError,
+    Session,
+    SessionClosedError,
+    cached_artifact,
+    cached_batch,
+    doi_key,
+    retrying,
+)
 from tests.helpers import check_invariants, settle, spawn, until
 
 pytestmark = pytest.mark.usefixtures("session")
