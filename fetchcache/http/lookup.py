@@ -59,6 +59,14 @@ class Lookup:
         """The hashes of the credentials in its URL."""
         return secrets.hashed_in(self.key.name)  # type: ignore[arg-type]
 
+    @property
+    def has_credentials(self) -> bool:
+        """Whether anything in it may say who is asking."""
+        variant = self.variant
+        return bool(
+            variant.cookies or variant.secrets or self.url_secrets or self.request.route.is_private
+        )
+
     def vary_value(self, name: str) -> str:
         """Something about this request that its key leaves out. The names are stored."""
         if name == "url":

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import Response, origin_of
-from fetchcache.keys import secrets
 from fetchcache.support.hashing import digest
 
 _MISSING = "missing"
@@ -19,8 +18,8 @@ def of_response(lookup: Lookup, response: Response) -> tuple[str, ...]:
     facts = _credentials(lookup)
     if response.status in (404, 410) and not lookup.by_origin:
         facts.append(_MISSING)
-    if (identity or variant.cookies or response.set_cookies) and (jar := lookup.transport.jar()):
-        facts.append(f"jar {jar}")
+    if identity or variant.cookies or response.set_cookies:
+        facts += _client(lookup)
     if identity:
         facts.append(f"identity {identity}")
     else:
@@ -32,8 +31,8 @@ def of_write(lookup: Lookup, changes_jar: bool, is_login: bool) -> tuple[str, ..
     """What a request that may have changed something drops."""
     variant, identity = lookup.variant, lookup.config.identity
     facts = [_MISSING, *_credentials(lookup)]
-    if (variant.cookies or changes_jar) and (jar := lookup.transport.jar()):
-        facts.append(f"jar {jar}")
+    if changes_jar or (lookup.has_credentials if identity else variant.cookies):
+        facts += _client(lookup)
     if identity and not is_login:
         facts.append(f"identity {identity}")
     return _tags(lookup, facts)
@@ -49,12 +48,19 @@ def of_replaced_cookies(lookup: Lookup, pairs: Iterable[str]) -> tuple[str, ...]
     return _tags(lookup, [f"keyed on {pair}" for pair in pairs])
 
 
+def _client(lookup: Lookup) -> list[str]:
+    """Its jar, whichever cookies that sent. A known client is one even if it has no jar."""
+    transport = lookup.transport
+    jar = transport.client_id() if lookup.config.identity else transport.jar()
+    return [f"jar {jar}"] if jar else []
+
+
 def _credentials(lookup: Lookup) -> list[str]:
     variant, route = lookup.variant, lookup.request.route
     facts = [*lookup.url_secrets]
     if lookup.config.identity:
         # A login shares a cookie or a version header with the last run's pages, but not all.
-        facts += [repr(it) for it in variant.secrets if secrets.is_secret_header(it[0])]
+        facts += [repr(it) for it in variant.secrets if "version" not in it[0]]
         return [*facts, "; ".join(sorted(variant.cookies))] if variant.cookies else facts
     facts += map(repr, variant.secrets)
     facts += variant.cookies

@@ -38,9 +38,9 @@ def _drop(lookup: Lookup, response: Response | None) -> Awaitable[object] | None
             urls.add(other)
     if lookup.config.identity:
         # A known client's first write in a process is taken for its login. It drops what this
-        # process fetched, and what was fetched with just its cookies, but not the earlier runs.
+        # process fetched, and what was fetched with its very credentials, but nothing else.
         visit = lookup.session.part(jars.Visits).of(lookup)
-        is_login = not (visit.signed_in and lookup.variant.cookies)
+        is_login = not (visit.signed_in and lookup.has_credentials)
         visit.signed_in = True
     changes_jar = response is None or any(cookies.set_by(response.headers, url))
     keys = [CacheKey(RESPONSES, name, EVERY_VARIANT) for it in urls for name in response_keys(it)]

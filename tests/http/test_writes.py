@@ -1,6 +1,7 @@
 """What a request that may change something drops, and what it leaves."""
 
 import asyncio
+import ssl
 from contextvars import Context
 
 import aiohttp
@@ -189,3 +190,18 @@ async def test_a_client_wrapped_in_a_session_uses_it_where_none_is_current(origi
         assert lifespan.stats.hits == 1
         await lifespan.aclose()
         assert await handler() == "3"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"headers": {"X-Oddly-Named": "k"}}, {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}],
+    ids=["header", "certificate"],
+)
+async def test_a_known_client_with_no_cookies_drops_its_own_pages(
+    origin, connect, session, options
+):
+    client = connect(aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()), identity="me")
+    options = {"proxy": origin(), **options}  # the origin plays the proxy, so that TLS counts
+    for _ in range(2):
+        assert [await is_hit(client, origin(), **options) for _ in "12"] == [False, True]
+        await text(client, origin("/w"), "POST", **options)
