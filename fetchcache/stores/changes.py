@@ -67,6 +67,7 @@ class ChangeLog:
         self._numbers = count()
         self._recent: OrderedDict[str, _Recent] = OrderedDict()  # by line
         self.clearing: dict[Scope, str] = {}  # the clears that are under way, with their lines
+        self.version = 0  # goes up before anything is forgotten, and as each own line lands
         cache.trusted_until = -math.inf
 
     def author(self) -> str:
@@ -101,6 +102,7 @@ class ChangeLog:
         if self._cursor is None:
             self._read(batcher)
         with self._lock:
+            self.version += 1
             self._recent[operation.change] = _Recent(operation, clock.monotonic())
             if len(self._recent) > CHANGES_KEPT:
                 self._recent.popitem(last=False)
@@ -112,6 +114,7 @@ class ChangeLog:
 
     def on_logged(self, line: str) -> None:
         with self._lock:
+            self.version += 1
             if recent := self._recent.get(line):
                 recent.logged_at = clock.wall()
             for scope in [scope for scope, its in self.clearing.items() if its == line]:
@@ -162,6 +165,7 @@ class ChangeLog:
             return
         cursor, lines = reading.result()
         with self._lock:
+            self.version += bool(lines or due or self._started_blind)
             if self._started_blind:
                 lines, self._started_blind = Gap.OVERRUN, False
             if not isinstance(lines, Gap):

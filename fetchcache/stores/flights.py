@@ -18,9 +18,6 @@ from fetchcache.support import clock
 if TYPE_CHECKING:
     from fetchcache.stores.tier import StoreTier
 
-# A plain read is cheaper than a claim, but a miss then costs one more round trip.
-READ_AFTER_HITS = 16
-
 
 class FlightLease:
     """A flight's lease, in terms of records. A flight that a plain read answers takes none."""
@@ -50,7 +47,7 @@ class FlightLease:
         tier, flight = self._tier, self._flight
         batcher, load = tier.batcher(), tier.records.load
         try:
-            if tier.hits_in_a_row >= READ_AFTER_HITS and not (self._replace or self._found):
+            if tier.expects_hits and not (self._replace or self._found):
                 asked_at = clock.monotonic()
                 self._found = found = await batcher.ask(Read(self._address))
                 if found and (
@@ -61,11 +58,11 @@ class FlightLease:
             while found := await lease.claim(self._rejected(), self._upstream, flight.note_busy):
                 self._found = found
                 if record := await load(batcher, flight.key, self._codec, found, lease.asked_at):
-                    tier.hits_in_a_row += 1
+                    tier.note_claim(was_hit=True)
                     return record
         except StoreUnavailable:
             pass
-        tier.hits_in_a_row = 0
+        tier.note_claim(was_hit=False)
         return None
 
     async def fill(self, record: Record) -> bool:

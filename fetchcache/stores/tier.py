@@ -14,7 +14,7 @@ from typing import Any
 from fetchcache.core.cache import Cache
 from fetchcache.core.events import log
 from fetchcache.core.key import EVERY_VARIANT, CacheKey
-from fetchcache.core.protocols import RecordCodec
+from fetchcache.core.protocols import Loader, RecordCodec
 from fetchcache.core.record import Record
 from fetchcache.core.singleflight import Flight
 from fetchcache.errors import StoreError
@@ -44,6 +44,8 @@ from fetchcache.support.hashing import digest
 
 _WATCH_BYTES = 500
 MAX_OWED = 200_000
+# A plain read is cheaper than a claim, but a miss then costs one more round trip.
+READ_AFTER_HITS = 16
 
 
 class StoreTier:
@@ -62,7 +64,9 @@ class StoreTier:
         self.health = Health(self._count_fault, self.changes.on_logged)
         self.batchers: dict[asyncio.AbstractEventLoop, Batcher] = {}
         self.leases: dict[Flight, Lease] = {}
-        self.hits_in_a_row = 0
+        self.expects_hits = False
+        self._hits_in_a_row = 0
+        self._reading_ahead: set[Address] = set()
         cache.memory.surcharge = _WATCH_BYTES
 
     def _count_fault(self, error: BaseException) -> None:
@@ -132,15 +136,53 @@ class StoreTier:
     def lease(self, flight: Flight, replace: bool) -> FlightLease:
         return FlightLease(self, flight, replace)
 
-    async def read(self, key: CacheKey, codec: RecordCodec) -> Record | None:
-        batcher, asked_at, offline = self.batcher(), clock.monotonic(), self._cache.offline
+    def note_claim(self, was_hit: bool) -> None:
+        self._hits_in_a_row = self._hits_in_a_row + 1 if was_hit else 0
+        self.expects_hits = self._hits_in_a_row >= READ_AFTER_HITS
+
+    def may_read_ahead(self, loader: Loader[Any], refresh: bool) -> bool:
+        """Only for a plain call: a batch or a request has made plans that a wait would outdate."""
+        is_plain = self.expects_hits and getattr(loader, "starts_at_once", False)
+        return bool(is_plain) and not (refresh or loader.private)
+
+    async def read_ahead(self, key: CacheKey, codec: RecordCodec) -> Record | None:
+        """Bring a record into memory with no flight, unless anything changes meanwhile."""
+        cache, changes = self._cache, self.changes
+        if cache.closed or cache.flights.here().find(key):
+            return None
+        address, version = self.address(key, codec), changes.version
+        if address in self._reading_ahead:  # the rest of a crowd share a flight
+            return None
+        self._reading_ahead.add(address)
         try:
-            found = await batcher.ask(Read(self.address(key, codec), expired=offline))
-            return found and await self.records.load(batcher, key, codec, found, asked_at)
+            record = await self._read(address, key, codec)
         except StoreUnavailable:
-            if offline:  # which has no fetch to fall back on, and mustn't call this a miss
+            record = None
+        finally:
+            self._reading_ahead.discard(address)
+        if record is None:
+            self.note_claim(was_hit=False)
+            return None
+        with cache.memory.lock:
+            changes.watch(address.group, key)
+            if changes.version != version or cache.closed or cache.memory.get(key):
+                return None
+            cache.memory.put(record)
+        return record
+
+    async def read(self, key: CacheKey, codec: RecordCodec) -> Record | None:
+        try:
+            return await self._read(self.address(key, codec), key, codec)
+        except StoreUnavailable:
+            if self._cache.offline:  # it has no fetch to fall back on, so this is no mere miss
                 raise StoreError(f"the store failed ({self.health.cause})") from None
             return None
+
+    async def _read(self, address: Address, key: CacheKey, codec: RecordCodec) -> Record | None:
+        """Raises `StoreUnavailable`."""
+        batcher, asked_at = self.batcher(), clock.monotonic()
+        found = await batcher.ask(Read(address, self._cache.offline))
+        return found and await self.records.load(batcher, key, codec, found, asked_at)
 
     async def write(
         self, record: Record, encoded: tuple[bytes, float] | None, lease: Lease, replaces: str

@@ -11,10 +11,10 @@ import pytest
 
 from fetchcache import Session, SessionClosedError, UnstorableError, cached_artifact
 from fetchcache.stores import sweep
-from fetchcache.stores.flights import READ_AFTER_HITS
+from fetchcache.stores.tier import READ_AFTER_HITS
 from tests.helpers import Gated, check_invariants, counting, until
 from tests.origin import outcome, text
-from tests.stores.helpers import is_waiting, start
+from tests.stores.helpers import changing, is_waiting, start
 
 
 async def test_entries_are_shared_by_id(worker, job):
@@ -280,4 +280,27 @@ async def test_a_run_of_hits_reads_plainly_and_still_fetches_each_miss_once(work
             await start(session, fetch(name))
     assert await asyncio.gather(*(start(it, fetch("new")) for it in readers * 3)) == ["new"] * 6
     assert await start(late, counting(namespace="n", ttl=1e-6)("stale")) == "stale"
-    assert (fetch.calls, late.cache.tier.hits_in_a_row) == ([*names, "new"], 0)
+    assert (fetch.calls, late.cache.tier.expects_hits) == ([*names, "new"], False)
+
+
+@pytest.mark.parametrize("how", ["invalidate", "refresh", "put", "clear", "nothing"])
+async def test_a_plain_read_never_outlives_a_change_that_came_meanwhile(worker, now, how):
+    fetch, writer, reader = changing(), worker(), worker()
+    for session in (writer, reader):
+        for number in range(READ_AFTER_HITS):
+            await start(session, fetch(str(number)))
+    await start(writer, fetch("a"))
+    fetch.truth["a"] = "new"
+    change = {
+        "invalidate": lambda: fetch.invalidate("a"),
+        "refresh": lambda: fetch.refresh("a"),
+        "put": lambda: reader.put("a", "new", namespace="n"),
+        "clear": reader.clear,
+        "nothing": lambda: asyncio.sleep(0),
+    }[how]
+    await asyncio.gather(start(reader, fetch("a")), start(reader, change()))
+    if how == "nothing":  # and it hears of other workers' changes as any other entry does
+        await start(writer, fetch.invalidate("a"))
+        now.advance(2.1)
+    assert await start(reader, fetch("a")) == "new"
+    check_invariants(reader)
