@@ -7,7 +7,6 @@ That is too many: a prefetch is never awaited. Only asyncio's own callbacks prov
 import asyncio
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -16,6 +15,7 @@ from weakref import WeakKeyDictionary
 from fetchcache.core.key import CacheKey
 from fetchcache.core.protocols import Loader
 from fetchcache.core.singleflight import Flight, FlightTable
+from fetchcache.core.survey import closure_of
 from fetchcache.errors import CycleError
 from fetchcache.support import clock
 
@@ -126,11 +126,7 @@ def _parts(item: Any) -> list[Any]:
     if not _is_plumbing(item) or isinstance(item, asyncio.AbstractEventLoop):
         return []
     if isinstance(item, FunctionType):
-        held = []
-        for cell in item.__closure__ or ():
-            with suppress(ValueError):  # not yet set
-                held.append(cell.cell_contents)
-        return held
+        return closure_of(item)
     return [*getattr(item, "__dict__", {}).values()]
 
 

@@ -6,6 +6,7 @@ Classes are recognised by name, so none of these libraries is imported.
 import copy
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 Memo = dict[int, Any]  # as `deepcopy` takes it: the copy to use for the object with each id
@@ -45,62 +46,73 @@ def is_table(kind: type) -> bool:
     return _descends(kind, "pandas", "DataFrame", "Series")
 
 
-def _trees(nodes: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
-    """Each tree that `nodes` are in, once, with all of its nodes."""
-    known: dict[int, Any] = {}
+def _is_document(node: Any) -> bool:
+    return hasattr(type(node), "getroot")
+
+
+def _by_top(nodes: list[Any]) -> list[tuple[Any, list[Any]]]:
+    """The top node of each tree that `nodes` are in, with those of them that are in it."""
+    groups: dict[int, tuple[Any, list[Any]]] = {}
     for node in nodes:
-        if id(node) not in known:
-            tree = _tree_of(node)
-            members = _members(tree)
-            known.update((id(member), member) for member in members)
-            yield tree, members
+        if (top := _top_of(node)) is not None:
+            groups.setdefault(id(top), (top, []))[1].append(node)
+    return list(groups.values())
 
 
-def _tree_of(node: Any) -> Any:
+def _top_of(node: Any) -> Any:
     if not is_lxml(node):
         return [node, *node.parents][-1]
-    if hasattr(type(node), "getroot"):
-        return node
-    top, document = [node, *node.iterancestors()][-1], node.getroottree()
-    # An element that was removed from its document still names it.
-    return document if top in _top_level(document) else top
+    if _is_document(node):
+        return None if node.getroot() is None else _top_of(node.getroot())
+    top, root = [node, *node.iterancestors()][-1], node.getroottree().getroot()
+    # A comment may stand beside the root. An element that was removed still names its document.
+    return root if root is not None and top in _beside(root) else top
 
 
-def _top_level(document: Any) -> list[Any]:
-    root = document.getroot()
-    return [] if root is None else [*root.itersiblings(preceding=True), root, *root.itersiblings()]
+def _beside(top: Any) -> list[Any]:
+    return [top, *top.itersiblings(preceding=True), *top.itersiblings()]
 
 
-def _members(tree: Any) -> list[Any]:
-    if not is_lxml(tree):
-        return [tree, *tree.descendants]
-    if hasattr(type(tree), "getroot"):
-        return [tree, *(node for top in _top_level(tree) for node in top.iter())]
-    return list(tree.iter())
+def _members(top: Any) -> Iterator[Any]:
+    if is_lxml(top):
+        return chain.from_iterable(node.iter() for node in _beside(top))
+    return chain([top], top.descendants)
+
+
+def _copy_of_top(top: Any) -> Any:
+    if is_lxml(top) and (document := top.getroottree()).getroot() is top:
+        return copy.deepcopy(document).getroot()  # with its doctype, and the comments around it
+    return copy.deepcopy(top)
 
 
 def copy_trees(nodes: list[Any], memo: Memo) -> None:
     """Copy the whole tree of each node, and note which of the copy's nodes stands for it."""
-    wanted = set(map(id, nodes))
-    # Documents first: an element can be found in its document's copy, but not the reverse.
-    ordered = sorted(nodes, key=lambda node: not hasattr(type(node), "getroot"))
-    for tree, members in _trees(ordered):
-        for member, twin in zip(members, _members(copy.deepcopy(tree)), strict=True):
+    for top, group in _by_top(nodes):
+        places = [node.getroot() if _is_document(node) else node for node in group]
+        wanted, twins = set(map(id, places)), {}
+        for member, twin in zip(_members(top), _members(_copy_of_top(top)), strict=True):
             if id(member) in wanted:
-                memo[id(member)] = twin
+                twins[id(member)] = twin
+                if len(twins) == len(wanted):
+                    break
+        for node, place in zip(group, places, strict=True):
+            twin = twins[id(place)]
+            memo[id(node)] = _document_of(twin) if _is_document(node) else twin
+
+
+def _document_of(root: Any) -> Any:
+    return sys.modules["lxml.etree"].ElementTree(root)
 
 
 def size_of_trees(nodes: list[Any]) -> int:
     """An estimate, since one node keeps its whole tree alive and neither library reports it."""
-    size = 0
-    for tree, members in _trees(nodes):
-        size += sum(map(_size_in_lxml if is_lxml(tree) else _size_in_soup, members))
-    return size
+    return sum(
+        sum(map(_size_in_lxml if is_lxml(top) else _size_in_soup, _members(top)))
+        for top, _ in _by_top(nodes)
+    )
 
 
 def _size_in_lxml(node: Any) -> int:
-    if hasattr(type(node), "getroot"):
-        return _LXML_NODE_BYTES
     texts = [node.text or "", node.tail or "", *node.values()]
     return _LXML_NODE_BYTES + _ATTRIBUTE_BYTES * (len(texts) - 2) + len("".join(texts).encode())
 

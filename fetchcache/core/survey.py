@@ -34,7 +34,7 @@ class Survey:
     """What one value consists of."""
 
     def __init__(self, root: object) -> None:
-        self.size = 0
+        self._bytes = 0
         self.mutables = 0
         self.plain = True  # whether it is all of built-in types
         self.contains_itself = False
@@ -46,10 +46,12 @@ class Survey:
         self.tables: list[Any] = []
         self._unmeasured = False
         self._walk(root)
-        if self.nodes:
-            self.size += libraries.size_of_trees(self.nodes)
-        if self._unmeasured:
-            self.size = max(self.size, UNMEASURED_BYTES)
+
+    @property
+    def size(self) -> int:
+        """Its bytes. Trees take long to weigh, so they wait until they are asked for."""
+        size = self._bytes + (libraries.size_of_trees(self.nodes) if self.nodes else 0)
+        return max(size, UNMEASURED_BYTES) if self._unmeasured else size
 
     def _walk(self, root: object) -> None:
         size = 0
@@ -73,12 +75,12 @@ class Survey:
             else:
                 self.plain = False
                 stack += _visitor(kind)(self, item)
-        self.size += size
+        self._bytes += size
 
     # Each of these notes one object, and returns the objects that it holds.
 
     def leaf(self, item: Any) -> Iterable[Any]:
-        self.size += sys.getsizeof(item)
+        self._bytes += sys.getsizeof(item)
         return ()
 
     def sentinel(self, item: Any) -> Iterable[Any]:
@@ -97,7 +99,7 @@ class Survey:
 
     def table(self, item: Any) -> Iterable[Any]:
         self.mutables += 1
-        self.size += sys.getsizeof(item)  # pandas counts the cells, but not what they hold
+        self._bytes += sys.getsizeof(item)  # pandas counts the cells, but not what they hold
         cells = [cell for cell in libraries.object_cells(item) if type(cell) not in SCALARS]
         if cells:
             self.tables.append(item)
@@ -110,7 +112,7 @@ class Survey:
             self.has_views = True
             return [base, *self.leaf(item)]
         reported = item.nbytes
-        self.size += max(sys.getsizeof(item), reported if isinstance(reported, int) else 0)
+        self._bytes += max(sys.getsizeof(item), reported if isinstance(reported, int) else 0)
         holds_objects = getattr(getattr(item, "dtype", None), "hasobject", False)
         return [item.tolist()] if holds_objects else ()
 
@@ -121,7 +123,7 @@ class Survey:
     def opaque(self, item: Any) -> Iterable[Any]:
         self._unmeasured = True
         with suppress(TypeError, ValueError, BufferError), memoryview(item) as buffer:
-            self.size += buffer.nbytes
+            self._bytes += buffer.nbytes
         return self.other(item)
 
     def other(self, item: Any) -> Iterable[Any]:
@@ -175,6 +177,14 @@ def frozen_fields(item: Any) -> list[Any]:
         return list(item)
     fields = [getattr(item, name, None) for name in item.__dataclass_fields__]
     return [*fields, *getattr(item, "__dict__", {}).values()]
+
+
+def closure_of(function: types.FunctionType) -> list[Any]:
+    held = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not yet set
+            held.append(cell.cell_contents)
+    return held
 
 
 def _hides_memory(kind: Any) -> bool:

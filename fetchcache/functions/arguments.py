@@ -11,7 +11,7 @@ from numbers import Number
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
-from fetchcache.core.survey import SCALARS, frozen_fields, is_frozen, is_leaf
+from fetchcache.core.survey import SCALARS, closure_of, frozen_fields, is_frozen, is_leaf
 from fetchcache.keys.memo import MEMOS
 
 CONTAINERS = frozenset({dict, list, set, bytearray})
@@ -203,11 +203,7 @@ def _is_never_a_client(item: Any) -> bool:
 def _parts(item: Any) -> list[Any]:
     """The objects that `item` holds directly."""
     if isinstance(item, FunctionType):
-        held = []
-        for cell in item.__closure__ or ():
-            with suppress(ValueError):  # not yet set
-                held.append(cell.cell_contents)
-        return held
+        return closure_of(item)
     if isinstance(item, partial):
         return [item.func, *item.args, *item.keywords.values()]
     if isinstance(item, MethodType | BuiltinMethodType):

@@ -90,6 +90,17 @@ async def test_a_tag_keeps_its_place_in_a_soup_of_its_own(hold, reach):
         heading["class"].append("mine")
 
 
+async def test_a_document_and_a_comment_beside_its_root_are_copied_whole():
+    def parts(name):
+        root = tree()
+        return root.getroottree(), root.getprevious(), lxml.etree.ElementTree(root.body)
+
+    document, comment, part = await counting(parts)("a")
+    assert lxml.etree.tostring(document) == lxml.etree.tostring(tree().getroottree())
+    assert (document.docinfo.URL, document.docinfo.doctype) == ("http://h/page", "<!DOCTYPE html>")
+    assert comment.getnext() is document.getroot() is part.getroot().getparent()
+
+
 async def test_nodes_of_one_tree_stay_in_one_tree():
     def nodes(name):
         root = tree()
