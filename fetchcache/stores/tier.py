@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from fetchcache.core.cache import Cache
+from fetchcache.core.calls import CallLoader
 from fetchcache.core.events import log
 from fetchcache.core.key import EVERY_VARIANT, CacheKey
 from fetchcache.core.protocols import Loader, RecordCodec
@@ -142,8 +143,8 @@ class StoreTier:
 
     def may_read_ahead(self, loader: Loader[Any], refresh: bool) -> bool:
         """Only for a plain call: a batch or a request has made plans that a wait would outdate."""
-        is_plain = self.expects_hits and getattr(loader, "starts_at_once", False)
-        return bool(is_plain) and not (refresh or loader.private)
+        is_plain = self.expects_hits and isinstance(loader, CallLoader) and loader.eager
+        return is_plain and not (refresh or loader.private)
 
     async def read_ahead(self, key: CacheKey, codec: RecordCodec) -> Record | None:
         """Bring a record into memory with no flight, unless anything changes meanwhile."""
