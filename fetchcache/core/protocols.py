@@ -117,10 +117,10 @@ class Tier(Protocol):
 
     def turn(
         self, name: str, interval: float = 0.0, pause: float = 0.0
-    ) -> Future[tuple[float, float] | None]:
-        """Pause a host or book its next request: (wait, paused), or None if the store is down.
+    ) -> Future[tuple[float, float, float] | None]:
+        """Pause a host or book its next request: (wait, paused, the store's time).
 
-        It is queued at once, and never raises.
+        It is queued at once and never raises. It gives None if the store is down.
         """
 
     def close(self) -> Awaitable[object]:

@@ -138,6 +138,8 @@ class _Request:
         fetcher = self._collector.fetcher
         items = dict.fromkeys(loader.item for loader in flight.callers())
 
+        if not items:  # all were cancelled just now, and to many APIs no ids means all of them
+            raise asyncio.CancelledError
         args, kwargs = self._collector.template.copy().filled(list(items))
         attempt, retry = partial(fetcher.function, *args, **kwargs), fetcher.retry
         result = await (run_retrying(retry, attempt, self._on_retry) if retry else attempt())

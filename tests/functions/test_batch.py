@@ -219,6 +219,18 @@ async def test_a_request_that_nobody_waits_for_is_cancelled(session):
     check_invariants(session, idle=True)
 
 
+@pytest.mark.parametrize("steps", range(1, 8))
+@pytest.mark.parametrize("ids", [[1], [1, 2]])
+async def test_the_function_never_gets_an_empty_list(steps, ids):
+    api = Api()
+    caller = asyncio.create_task(api.works(ids))
+    for _ in range(steps):
+        await asyncio.sleep(0)
+    caller.cancel()
+    await turns()
+    assert [] not in api.requests
+
+
 async def test_a_waiter_takes_its_items_over_from_a_caller_with_another_client():
     api, clients = Api(), [Work(1), Work(2)]
     api.gate.clear()
