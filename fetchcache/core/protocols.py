@@ -101,6 +101,12 @@ class Tier(Protocol):
 
     async def read(self, key: CacheKey, codec: RecordCodec) -> Record | None: ...
 
+    def may_read_ahead(self, loader: Loader[Any], refresh: bool) -> bool:
+        """Whether a hit is likely enough to try `read_ahead` before a flight is started."""
+
+    async def read_ahead(self, key: CacheKey, codec: RecordCodec) -> Record | None:
+        """Bring a record into memory with no flight, unless anything changes meanwhile."""
+
     async def put(self, record: Record, codec: RecordCodec) -> None:
         """Write `record` here and in memory, or change nothing if it can't be stored."""
 
