@@ -4,21 +4,21 @@ import asyncio
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
+from fetchcache.core.protocols import Tier
 from fetchcache.hosts.host import EVERY_TOKEN
 from fetchcache.hosts.line import Turn
 from fetchcache.support import clock
 
 NEWS_SECONDS = 0.05  # how long what the store said of a pause is believed
 
-_Reply = asyncio.Future[tuple[float, ...] | None]
+_Reply = asyncio.Future[tuple[float, float, float] | None]  # the wait, the pause, the store's time
 
 
 class Fleet:
     """Tells the store of pauses, and calls `on_pause(host, token, seconds)` for the others'."""
 
-    def __init__(self, tier: Any, on_pause: Callable[[str, str, float], object]) -> None:
+    def __init__(self, tier: Tier, on_pause: Callable[[str, str, float], object]) -> None:
         self._tier = tier
         self._on_pause = on_pause
         self._asked: dict[tuple[asyncio.AbstractEventLoop, str, str], _Reply] = {}
@@ -47,12 +47,12 @@ class Fleet:
         asked_at = clock.monotonic()
 
         def booked(reply: _Reply) -> None:
-            found = None if reply.cancelled() else reply.result()
-            if found is None:
+            if (found := reply.result()) is None:
                 on_booked(clock.monotonic())
-            elif not found[1]:
-                then = self._our_time(found[2], asked_at) if found[2:] else clock.monotonic()
-                on_booked(then + found[0])
+                return
+            wait, paused, their_time = found
+            if not paused:
+                on_booked(self._our_time(their_time, asked_at) + wait)
 
         reply = self._ask(host, EVERY_TOKEN, interval)
         _then(reply, booked)
@@ -67,16 +67,16 @@ class Fleet:
         return theirs + self._offset
 
     def _ask(self, host: str, token: str, interval: float = 0.0) -> _Reply:
-        reply: _Reply = self._tier.turn(f"{host} {token}", interval)
+        reply = self._tier.turn(f"{host} {token}", interval)
         _then(reply, partial(self._note_pause, host, token, clock.monotonic()))
         return reply
 
     def _note_pause(self, host: str, token: str, asked_at: float, reply: _Reply) -> None:
-        if not reply.cancelled() and (found := reply.result()):
-            if found[2:]:
-                self._our_time(found[2], asked_at)
-            if found[1]:
-                self._on_pause(host, token, found[1])
+        if found := reply.result():
+            _, paused, their_time = found
+            self._our_time(their_time, asked_at)  # each answer sharpens the offset
+            if paused:
+                self._on_pause(host, token, paused)
 
 
 def _then(reply: _Reply, callback: Callable[[_Reply], None]) -> None:

@@ -8,7 +8,6 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from functools import partial
 from itertools import count
 
 from fetchcache.core.cache import Cache
@@ -44,7 +43,7 @@ class Gate:
     def __init__(self, cache: Cache) -> None:
         self.hosts: OrderedDict[str, Host] = OrderedDict()
         self._meter = cache.meter
-        self._fleet = Fleet(cache.tier, self._pause) if hasattr(cache.tier, "turn") else None
+        self._fleet = Fleet(cache.tier, self._pause) if cache.tier is not None else None
         self._lock = threading.RLock()  # the collector may release a response at any point
         self._tickets = count(1)
 
@@ -81,26 +80,28 @@ class Gate:
     async def _wait(
         self, host: Host, turn: Turn, check: Callable[[], None], started: float
     ) -> None:
-        has_slept, informed_at = False, -math.inf
+        fleet, informed_at = self._fleet, -math.inf
+        has_slept = has_booked = False
         try:
             while True:
                 check()
                 with self._lock:
                     now = clock.monotonic()
                     due, needs_booking = self._due(host, turn, now)
-                    is_informed = self._fleet is None or now - informed_at < NEWS_SECONDS
+                    is_informed = fleet is None or now - informed_at < NEWS_SECONDS
                     if due is not None and due <= now and is_informed and not needs_booking:
                         host.admit(turn, now)
-                        turn.admitted_at = now
-                        if turn.interval:
-                            host.booked_at = -math.inf
                         return
-                if self._fleet is not None and needs_booking:
-                    keep = partial(setattr, host, "booked_at")
-                    booking = self._fleet.book(turn.host, host.interval(turn), keep)
+                    if needs_booking and has_booked:
+                        host.booking.miss()
+                if fleet is not None and needs_booking:
+                    has_booked = True
+                    booking = fleet.book(turn.host, host.interval(turn), host.booking.set)
+                    await fleet.learn_pauses(turn)  # in the same trip to the store
                     await asyncio.shield(booking)  # if this one is cancelled, the next inherits it
-                elif self._fleet and not is_informed and due is not None and due - now < _MARGIN:
-                    await self._fleet.learn_pauses(turn)
+                    informed_at = clock.monotonic()
+                elif fleet and not is_informed and due is not None and due - now < _MARGIN:
+                    await fleet.learn_pauses(turn)
                     informed_at = clock.monotonic()
                 else:
                     has_slept = True
@@ -117,15 +118,9 @@ class Gate:
         if paused > 0 and not turn.can_sit_out(paused, now):
             raise TooLong(paused, is_pause=True)
         due, needs_booking = host.due(turn, now), False
-        if (
-            self._fleet is not None
-            and turn.interval
-            and due is not None
-            and host.line in turn.lines
-        ):
-            # A moment that has passed unused may by now be too close to another worker's.
-            needs_booking = now - host.booked_at > max(0.005, 0.15 * turn.interval)
-            due = max(due, host.booked_at)
+        if self._fleet and turn.interval and due is not None and host.line in turn.lines:
+            needs_booking = host.booking.has_lapsed(turn.interval, now)
+            due = max(due, host.booking.at)
         if due is None and now >= turn.deadline - _MARGIN:
             raise TooLong(0.0, is_pause=paused > 0)
         if due is not None and due > now and due > turn.deadline:
@@ -212,8 +207,9 @@ class Gate:
             lane = host.lane(token)
             is_news = now + seconds > lane.paused_until + NEWS_SECONDS
             lane.paused_until = max(lane.paused_until, now + seconds)
-            for turn in tuple(host.waiting) if is_news else ():
-                turn.wake()  # it may not be able to wait that long
+            if is_news:
+                for turn in tuple(host.waiting):
+                    turn.wake()  # it may not be able to wait that long
 
     def _host(self, name: str) -> Host:
         if (host := self.hosts.get(name)) is not None:

@@ -72,17 +72,42 @@ class RetryBudget:
         return self.is_spent and not self.unanswered
 
 
+class Booking:
+    """The moment that this worker has booked with its fleet for its next request to a host."""
+
+    __slots__ = ("_leeway", "at")
+
+    def __init__(self) -> None:
+        self.at = -math.inf
+        self._leeway = 1.0
+
+    def has_lapsed(self, interval: float, now: float) -> bool:
+        """A moment that has passed unused may by now be too close to another worker's."""
+        return now - self.at > max(0.005, 0.15 * interval) * self._leeway
+
+    def set(self, at: float) -> None:
+        self.at = at
+
+    def miss(self) -> None:
+        """A busy loop or a distant store is always late, and must still get its turns."""
+        if self.at > -math.inf:
+            self.at, self._leeway = -math.inf, self._leeway * 2
+
+    def use(self) -> None:
+        self.at, self._leeway = -math.inf, max(1.0, self._leeway * 0.97)
+
+
 class Host:
     """One host's lanes, the user's limits on it, and its budget of retries."""
 
-    __slots__ = ("booked_at", "lanes", "line", "open", "retries", "spacing", "waiting")
+    __slots__ = ("booking", "lanes", "line", "open", "retries", "spacing", "waiting")
 
     def __init__(self) -> None:
         self.lanes: dict[str, Lane] = {}
         self.line, self.spacing, self.retries = Line(), Spacing(), RetryBudget()
         self.open = 0
         self.waiting: set[Turn] = set()
-        self.booked_at = -math.inf  # this worker's next turn in its fleet
+        self.booking = Booking()
 
     def is_busy(self) -> bool:
         return bool(self.waiting or self.open or self.retries.unanswered)
@@ -117,7 +142,7 @@ class Host:
         """The least that a newcomer must wait, at the user's rate, for those before it."""
         if not (turn.interval and self.line.turns):
             return 0.0
-        first = max(self.spacing.admitted_at + turn.interval, self.booked_at, now)
+        first = max(self.spacing.admitted_at + turn.interval, self.booking.at, now)
         return first - now + len(self.line.turns) * turn.interval
 
     def due(self, turn: Turn, now: float) -> float | None:
@@ -149,8 +174,11 @@ class Host:
             yield self.line, self.spacing.admitted_at + turn.interval
 
     def admit(self, turn: Turn, now: float) -> None:
+        turn.admitted_at = now
         for spacing, interval in self._spacings(turn):
             spacing.admit(interval, now)
+        if turn.interval:
+            self.booking.use()
         if turn.concurrency:
             self.open += 1
             turn.holds_slot = True

@@ -1,6 +1,7 @@
 """What each origin's robots.txt allows (RFC 9309), and for how long that is believed."""
 
 import math
+import re
 import threading
 from collections import OrderedDict
 
@@ -16,6 +17,7 @@ LIFETIME = 24 * 3600  # section 2.4
 _ASK_AGAIN_AFTER = 30.0
 _BYTES_KEPT = 16 * 1024 * 1024  # of text, which takes about ten times that once parsed
 _BYTES_EACH = 512
+_AGENT = re.compile(r"(?:^|[\r\n])[ \t]*+user[- ]?agent[ \t:]++(([\w.-]++)[^#\r\n]*+)")
 
 
 class Rules:
@@ -26,18 +28,25 @@ class Rules:
 
         if len(body) > MAX_BYTES:  # half of a rule may allow more than the whole
             body = body[: max(body.rfind(end, 0, MAX_BYTES) for end in (b"\n", b"\r")) + 1]
-        self._parsed = Protego.parse(body.decode("utf-8-sig", "replace"))
+        text = body.decode("utf-8-sig", "replace")
+        self._parsed = Protego.parse(text)
+        # Section 2.2.1 wants the whole token. Protego would take the group "my" for "my-bot".
+        named = sorted(_AGENT.findall(text.lower()), reverse=True)  # "a" after "a/1.0", to win
+        self._groups: dict[str, str] = {product: name for name, product in named}
         self.problem = problem
         self.size = len(body) + _BYTES_EACH
         lifetime = 0.0 if problem else LIFETIME - age
         self.expires = clock.monotonic() + max(lifetime, _ASK_AGAIN_AFTER)
 
     def allows(self, url: URL, product: str) -> bool:
-        return not self.problem and self._parsed.can_fetch(str(url), product)
+        return not self.problem and self._parsed.can_fetch(str(url), self._group(product))
 
     def crawl_delay(self, product: str) -> float:
-        delay = self._parsed.crawl_delay(product)
+        delay = self._parsed.crawl_delay(self._group(product))
         return delay if delay and 0 < delay < math.inf else 0.0
+
+    def _group(self, product: str) -> str:
+        return self._groups.get(product.lower(), "*")
 
 
 class KnownRules:

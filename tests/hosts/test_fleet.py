@@ -1,12 +1,15 @@
 """The rate and the pauses of workers that share a store."""
 
 import asyncio
+import time
+from functools import partial
 
 import pytest
 from aiohttp import ClientTimeout
 
 from fetchcache import Session
 from fetchcache.http import HostPausedError, Politeness
+from fetchcache.stores.tier import StoreTier
 from tests import servers
 from tests.helpers import needs_redis, spawn
 from tests.hosts.helpers import needs_nginx, order, pages, script, status, statuses, written
@@ -81,6 +84,28 @@ async def test_with_the_store_down_each_worker_keeps_the_rate(origin, worker):
     times = written(client)
     assert await statuses(client, pages(origin, 8)) == [200] * 8
     assert times[-1] - times[0] >= 0.8 * 7 / 20
+
+
+@pytest.mark.parametrize("trouble", ["a distant store", "a busy loop"])
+async def test_a_worker_that_is_always_late_still_gets_its_turns(
+    origin, worker, sqlite_url, monkeypatch, trouble
+):
+    loop, turn = asyncio.get_running_loop(), StoreTier.turn
+
+    def distant(*args, **kwargs):
+        late = loop.create_future()
+        pass_on = partial(loop.call_later, 0.08, late.set_result)
+        turn(*args, **kwargs).add_done_callback(lambda reply: pass_on(reply.result()))
+        return late
+
+    client = worker(sqlite_url, politeness=Politeness(rate=5))
+    calls = asyncio.ensure_future(statuses(client, pages(origin, 3), timeout=SHORT))
+    if trouble == "a distant store":
+        monkeypatch.setattr(StoreTier, "turn", distant)
+    while trouble == "a busy loop" and not calls.done():
+        time.sleep(0.02)
+        await asyncio.sleep(0)
+    assert await calls == [200] * 3
 
 
 @needs_nginx

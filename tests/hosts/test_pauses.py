@@ -15,6 +15,7 @@ from fetchcache.hosts.gate import MAX_HOSTS
 from fetchcache.hosts.line import Turn
 from fetchcache.hosts.signals import pause_asked
 from fetchcache.http import HostPausedError
+from fetchcache.http.aiohttp.middleware import split_middlewares
 from tests.helpers import spawn, until
 from tests.hosts.helpers import order, pages, script, status, statuses
 from tests.origin import Origin
@@ -83,6 +84,16 @@ async def test_a_caller_that_cannot_wait_gets_the_429_or_the_pause(origin, conne
     assert isinstance(caught.value, aiohttp.ClientError) and isinstance(caught.value, TimeoutError)
     assert 90 < caught.value.seconds <= 100
     assert origin.count() == 1
+
+
+async def test_a_client_with_no_timeout_can_limit_the_pauses_it_sits_out(origin, connect):
+    client = connect(aiohttp.ClientSession(timeout=ClientTimeout()), retry=retrying(max_wait=600))
+    split_middlewares(client)[0].caching.config.longest_pause = 30
+    script(origin, PAUSE)
+    async with asyncio.timeout(20):
+        assert await status(client, origin()) == 429
+        with pytest.raises(HostPausedError):
+            await status(client, origin())
 
 
 async def test_waiters_learn_of_a_longer_pause_at_once(origin, connect, gate):

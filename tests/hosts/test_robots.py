@@ -37,6 +37,9 @@ async def is_allowed(client, url):
         (RULES, "/public", "/private/a"),
         (b"\xef\xbb\xbfuser-agent: *\r\n\r\nDISALLOW: /a # why\r\n", "/b", "/a"),
         (b"User-agent: *\nDisallow: /\nUser-agent: MY-BOT\nDisallow: /a", "/b", "/a"),
+        (b"User-agent: my\nUser-agent: bot\nDisallow: /b\n" + RULES, "/b", "/private"),
+        (b"User-agent: my-bot/2.1 # us\rDisallow: /b\r" + RULES, "/private", "/b"),
+        (b"User-agent: *\nDisallow: /" + b"*a" * 30 + b"b", "/" + "a" * 99, "/" + "a" * 99 + "b"),
         (b"User-agent: *\nDisallow: /*.pdf$", "/a.pdf?x", "/a/b.pdf"),
         (b"User-agent: *\nDisallow: /a\nAllow: /a/b", "/a/b", "/a/c"),
         (b"User-agent: *\nDisallow: /*?s=", "/a", "/a?s=1"),
@@ -44,7 +47,7 @@ async def is_allowed(client, url):
         (b"User-agent: *\nDisallow: /", "/robots.txt", "/"),
         (b"#" * 500 * 1024 + b"\n" + RULES + b"#" * 10**6 + b"\nDisallow: /a", "/a", "/private"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 async def test_rules(origin, client, rules, allowed, forbidden):
     origin.reply("/robots.txt", body=rules)

@@ -127,7 +127,8 @@ class Attempts:
         last = self._last
         if self._is_host_failing():
             raise _Stop
-        if last is not None and clock.monotonic() + wait > self._transport.deadline:
+        time_left = self._transport.deadline - clock.monotonic()
+        if last is not None and wait > min(time_left, self._lookup.config.longest_pause):
             raise _Stop
         self._transport.is_on_the_wire = False
         if last is not None and last.connection is not None:
