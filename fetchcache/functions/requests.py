@@ -29,7 +29,8 @@ from fetchcache.functions.checked import key_now
 from fetchcache.functions.loader import ABSENT, Args, Fetcher, FunctionLoader, Kwargs
 from fetchcache.keys.plain import canonical
 
-_LONGEST_HOLD = 0.5  # seconds for which a slow store may keep a request from being sent
+# Seconds for which a store may keep a request from being sent. One that hangs is given up sooner.
+_LONGEST_HOLD = 5.0
 
 
 class Template:

@@ -277,7 +277,7 @@ async def test_a_request_doesnt_wait_for_another_workers_items(store, job):
     first = asyncio.create_task(worker(slow, [1, 2]))
     await until(lambda: slow.requests)
     second = asyncio.create_task(worker(quick, [2, 3, 4]))
-    await until(lambda: quick.requests)
+    await until(lambda: quick.requests, seconds=4)  # sooner than the collector's backstop
     slow.gate.set()
     assert (await first, await second) == (works(1, 2), works(2, 3, 4))
     assert quick.requests == [[3, 4]]
