@@ -23,6 +23,7 @@ from fetchcache.stores.protocol import (
     Found,
     Mark,
     Operation,
+    Read,
     Release,
     Renew,
     Turn,
@@ -128,7 +129,8 @@ class Batcher:
             # Try a write here, so that no call waits on a store that may still hang or be full.
             token = os.urandom(16).hex()
             address = Address(token, "")
-            self._queue += [(Claim(address, token), None), (Release(address, token, False), None)]
+            writing = [Claim(address, token), Release(address, token, False)]
+            self._queue += [(it, None) for it in (writing if self._create else [Read(address)])]
             await self._send_all()
             self._health.backoff = 0.0
             await self._send_all()

@@ -95,7 +95,7 @@ class ChangeLog:
                     break
             else:
                 self._watched.pop(group, None)
-        self._watch_limit = 1024 + len(self._watched) * 2
+        self._watch_limit = 1024 + len(self._watched) * 5 // 4
 
     def track(self, batcher: Batcher, operation: Invalidation) -> None:
         """Before it is sent: look out for its line, and send it again if the store loses it."""

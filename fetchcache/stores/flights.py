@@ -97,3 +97,25 @@ class FlightLease:
     def _upstream(self) -> Iterable[Lease]:
         leases = self._tier.leases
         return (leases[other] for other in self._flight.upstream() if other in leases)
+
+
+class ReadOnlyLease:
+    """For what an offline session computes: it leaves the archive as it is."""
+
+    def __init__(self, tier: StoreTier, flight: Flight) -> None:
+        self._tier = tier
+        self._flight = flight
+        self._has_read = False
+
+    async def claim(self) -> Record | None:
+        if self._has_read:
+            return None
+        flight, self._has_read = self._flight, True
+        self._tier.watch(flight.key, flight.loader.codec)
+        return await self._tier.read(flight.key, flight.loader.codec)
+
+    async def fill(self, record: Record) -> bool:
+        return True
+
+    def release(self, failed: bool) -> None:
+        pass

@@ -24,19 +24,18 @@ from fetchcache.stores.protocol import (
     FORMAT,
     LAPSED_SECONDS,
     OPEN_SECONDS,
-    Address,
     Backend,
     Bulk,
     Changes,
-    Drop,
     Glimpse,
+    Kind,
     Log,
+    Mark,
     Operation,
     Peek,
     Place,
     Remove,
     Scan,
-    Turn,
     change_of,
 )
 from fetchcache.stores.redis_link import ClusterLink, Command, ServerLink
@@ -80,9 +79,7 @@ class RedisBackend:
                 raise StoreError(f"the store at {where} has a newer format: upgrade fetchcache")
             self.had_format_1 = version in (b"1", _HAD_FORMAT_1.encode())
             self._is_upgraded = version not in (None, b"1")
-            # A script that writes, to keys in several slots, and leaves nothing behind.
-            probes = [Drop(Address(os.urandom(16).hex(), ""), "") for _ in range(8)]
-            await self._run_operations([*probes, Turn(os.urandom(16).hex(), 0, 0)])
+            await self._probe()
             if create:
                 await self._upgrade()
         except (exceptions.BusyLoadingError, exceptions.OutOfMemoryError):
@@ -95,6 +92,17 @@ class RedisBackend:
             ValueError,
         ) as error:
             raise StoreError(f"can't open the store at {where}: {_cause(error)}") from None
+
+    async def _probe(self) -> None:
+        """Write to several slots from a script, and read them back from outside it."""
+        places = [Place(self._session, os.urandom(16).hex(), "") for _ in range(8)]
+        marks = [redis_steps.step(self._session, Mark(place.group, 0.0, 60)) for place in places]
+        replies = []
+        with suppress(exceptions.OutOfMemoryError):  # a full store must open, to be cleared
+            replies = await self._run_steps([mark._replace(may_find=True) for mark in marks])
+        await self._run_steps([redis_steps.remove(Kind.MARKS, place) for place in places])
+        if any(value is None for _, value in replies):  # a proxy sent the script to one shard
+            raise exceptions.ClusterCrossSlotError
 
     async def _upgrade(self) -> None:
         """Values say their own format, so this one write is all that it takes."""
@@ -167,12 +175,14 @@ class RedisBackend:
 
     async def _execute(self, commands: list[Command]) -> list[Any]:
         replies: list[Any] = await self._link.execute(commands) if commands else []
-        for position, reply in enumerate(replies):
-            if isinstance(reply, exceptions.NoScriptError):  # only this one: the rest have run
-                again = ("EVAL", _SCRIPT, *commands[position][2:])
-                (reply,) = replies[position : position + 1] = await self._link.execute([again])
-            if isinstance(reply, Exception):
-                raise reply
+        for at, command in enumerate(commands):
+            if isinstance(replies[at], exceptions.NoScriptError):
+                # Only this script and its MGET, since the others have run.
+                again = [("EVAL", _SCRIPT, *command[2:])]
+                again += [it for it in commands[at + 1 : at + 2] if it[0] == "MGET"]
+                replies[at : at + len(again)] = await self._link.execute(again)
+            if isinstance(replies[at], Exception):
+                raise replies[at]
         return replies
 
     async def _run_bulk(self, operation: Bulk) -> Any:

@@ -15,14 +15,14 @@ from fetchcache.core.cache import Cache
 from fetchcache.core.calls import CallLoader
 from fetchcache.core.events import log
 from fetchcache.core.key import EVERY_VARIANT, CacheKey
-from fetchcache.core.protocols import Loader, RecordCodec
+from fetchcache.core.protocols import Loader, RecordCodec, TierLease
 from fetchcache.core.record import Record
 from fetchcache.core.singleflight import Flight
-from fetchcache.errors import StoreError
+from fetchcache.errors import SessionClosedError, StoreError
 from fetchcache.stores import labels, marks
 from fetchcache.stores.batcher import Batcher
 from fetchcache.stores.changes import ChangeLog
-from fetchcache.stores.flights import FlightLease
+from fetchcache.stores.flights import FlightLease, ReadOnlyLease
 from fetchcache.stores.health import Health, StoreUnavailable
 from fetchcache.stores.labels import EVERYTHING, Scope
 from fetchcache.stores.lease import Lease
@@ -113,6 +113,8 @@ class StoreTier:
 
     async def run(self, operations: Sequence[Operation]) -> list[Any]:
         """For a caller who can't go on without the store."""
+        if self._cache.closed:
+            raise SessionClosedError("the session closed while its store was being read")
         try:
             return await asyncio.gather(*map(self.batcher().ask, operations))
         except StoreUnavailable:
@@ -134,8 +136,12 @@ class StoreTier:
             self.batcher().ask(turn).add_done_callback(pass_on)
         return result
 
-    def lease(self, flight: Flight, replace: bool) -> FlightLease:
-        return FlightLease(self, flight, replace)
+    def lease(self, flight: Flight, replace: bool) -> TierLease:
+        return (
+            ReadOnlyLease(self, flight)
+            if self._cache.offline
+            else FlightLease(self, flight, replace)
+        )
 
     def note_claim(self, was_hit: bool) -> None:
         self._hits_in_a_row = self._hits_in_a_row + 1 if was_hit else 0
@@ -227,7 +233,7 @@ class StoreTier:
                 self.batcher().post(marks.for_format_1(tag, moment))
             mark = Mark(tag, moment, marks.DROP_SECONDS, self._line(f"{tag} {moment!r}"))
             drops.append(self._ask(mark))
-        return asyncio.gather(*drops, return_exceptions=True)
+        return asyncio.shield(asyncio.gather(*drops, return_exceptions=True))
 
     async def clear(self, scope: Scope = EVERYTHING) -> None:
         scope.mark  # noqa: B018 (a function with no name across processes fails here)
@@ -261,7 +267,7 @@ class StoreTier:
 
     async def _confirmed(self, asked: asyncio.Future[Any]) -> None:
         try:
-            await asked
+            await asyncio.shield(asked)  # its callbacks are for when it lands
         except StoreUnavailable:
             raise StoreError(
                 f"the store didn't confirm this invalidation ({self.health.cause}). It has acted"

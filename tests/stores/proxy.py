@@ -1,7 +1,10 @@
 """A TCP proxy on loopback: one address in front of whichever server is the primary."""
 
 import asyncio
-from contextlib import asynccontextmanager, suppress
+import socket
+from contextlib import asynccontextmanager, closing, suppress
+
+import hiredis
 
 
 class Proxy:
@@ -35,9 +38,33 @@ class Proxy:
             writer.close()
 
 
+class ShardedProxy(Proxy):
+    """Answers all but scripts, which it refuses or sends to the server of their first key."""
+
+    other_shard = None
+
+    async def serve(self, reader, writer):
+        self.tasks.add(asyncio.current_task())
+        requests = hiredis.Reader()
+        with suppress(OSError, asyncio.CancelledError), closing(writer):
+            while data := await reader.read(1 << 20):
+                requests.feed(data)
+                while request := requests.gets():
+                    writer.write(self.answer(request))
+
+    def answer(self, request):
+        is_script = request[0].startswith(b"EVAL")
+        if is_script and self.other_shard is None:
+            return b"-CROSSSLOT Keys in request don't hash to the same slot\r\n"
+        port = self.other_shard if is_script else self.target
+        with socket.create_connection(("127.0.0.1", port)) as server:
+            server.sendall(hiredis.pack_command(tuple(request)))
+            return server.recv(1 << 16)
+
+
 @asynccontextmanager
-async def proxy_to(port):
-    proxy = Proxy(port)
+async def proxy_to(port, kind=Proxy):
+    proxy = kind(port)
     server = await asyncio.start_server(proxy.serve, "127.0.0.1", 0, limit=1 << 21)
     proxy.url = f"redis://127.0.0.1:{server.sockets[0].getsockname()[1]}"
     try:

@@ -2,9 +2,12 @@
 
 import asyncio
 import math
+import re
 import sqlite3
 import time
+import tomllib
 from contextlib import closing
+from itertools import chain
 
 import aiohttp
 import pytest
@@ -15,7 +18,7 @@ from fetchcache.http import wrap
 from fetchcache.keys.url import redact
 from fetchcache.stores import envelope
 from tests import format1, servers
-from tests.helpers import Gated, check_invariants, counting, until
+from tests.helpers import ROOT, Gated, check_invariants, counting, until
 from tests.origin import outcome, text
 from tests.stores.helpers import listed, start
 from tests.stores.test_format1 import sample  # noqa: F401
@@ -75,7 +78,7 @@ async def test_an_offline_session_answers_at_any_age_and_never_fetches(worker, o
             await text(client, origin("/moved")), await text(client, origin("/only-fetched"))
         now.advance(1000)
         asked = len(origin.requests)
-        for _ in range(2):  # extracting writes to the store, which must not tidy it
+        for _ in range(2):  # since the first must not tidy the store
             with worker(ttl=None, offline=True).use() as session:
                 assert await fetch("a") == (await session.get("a", namespace="n")).value == "a"
                 assert await text(client, origin("/moved")) == ARTICLE.decode()
@@ -87,6 +90,27 @@ async def test_an_offline_session_answers_at_any_age_and_never_fetches(worker, o
                         await miss
                 assert len(await listed(session, namespace="http")) == 3
     assert (fetch.calls, len(origin.requests)) == (["a"], asked)
+
+
+async def test_extracting_offline_leaves_the_file_as_it_is(sqlite_url, tmp_path, connect, origin):
+    origin.reply(body=ARTICLE, Content_Type="text/html")
+    async with Session("job", store=sqlite_url, ttl=100):
+        await text(connect(), origin())
+    before = (tmp_path / "store.db").read_bytes()
+    async with Session("job", store=sqlite_url, offline=True):
+        assert (await fetch_document(connect(), origin())).text == format1.SENTENCE
+    assert (tmp_path / "store.db").read_bytes() == before
+
+
+def test_no_extra_installs_a_package_that_changes_what_aiohttp_sends():
+    """Accept-Encoding is part of a response's key, so every stored response would be a miss."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [
+        project["optional-dependencies"][it] for it in ("documents", "sqlite", "redis", "otel")
+    ]
+    names = {re.split(r"[^\w.-]", it)[0].lower() for it in chain(project["dependencies"], *extras)}
+    assert "cramjam" in names
+    assert not names & {"aiodns", "backports.zstd", "brotli", "brotlicffi", "zstandard"}
 
 
 async def test_an_offline_session_tells_a_missing_store_from_a_miss(

@@ -5,7 +5,7 @@ import logging
 import multiprocessing
 import sqlite3
 import threading
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
 
 import pytest
 from redis import Redis
@@ -89,6 +89,21 @@ async def test_too_many_missed_invalidations_become_one_clear(
                     await session.invalidate(str(number), namespace="n")
             assert len(session.cache.tier.health.owed) <= 5
     assert (await stored(sqlite_url, "0"), len(errors_in(caplog))) == (None, 1)
+
+
+async def test_a_worker_that_opened_during_a_fault_has_missed_nothing(sqlite_url, locked, now):
+    fetch = changing()
+    await stored(sqlite_url, "creates it")
+    async with AsyncExitStack() as stack:
+        with locked():
+            blind = await stack.enter_async_context(Session("job", store=sqlite_url, ttl=100))
+            await fetch("a")
+        fetch.truth["a"] = "new"
+        async with Session("job", store=sqlite_url, ttl=100):
+            await fetch.invalidate("a")
+        await until(lambda: not blind.cache.tier.health.backoff)
+        now.advance(2.1)
+        assert await fetch("a") == "new"
 
 
 @pytest.fixture

@@ -10,10 +10,11 @@ from redis import Redis
 from fetchcache import Session, StoreError, cached_artifact
 from fetchcache.stores import protocol
 from tests import servers
+from tests.cli.running import cli
 from tests.helpers import ROOT, Gated, counting, needs_redis, until
 from tests.origin import outcome, text
 from tests.stores.helpers import changing, listed, start, stored
-from tests.stores.proxy import proxy_to
+from tests.stores.proxy import ShardedProxy, proxy_to
 
 pytestmark = pytest.mark.usefixtures("impatient", "loop_errors")
 
@@ -125,17 +126,14 @@ async def test_a_user_who_cannot_write_and_a_replica_fail_at_open(admin, rules, 
     assert "secret" not in str(caught.value)
 
 
-async def test_a_server_that_refuses_only_scripts_across_slots_fails_at_open():
-    """A cluster of one node stands in for a sharded proxy, which does answer EXISTS."""
-    needs_redis()
-    settings = ("--cluster-enabled", "yes", "--cluster-port", servers.free_port())
-    with servers.redis(*settings) as (port, _), Redis("127.0.0.1", port) as node:
-        node.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
-        await until(lambda: "state:ok" in str(node.execute_command("CLUSTER", "INFO")))
-        with pytest.raises(StoreError, match="sharded"):
-            await stored(f"redis://127.0.0.1:{port}", "a")
-        assert node.dbsize() == 0
-        assert "cmdstat_exists" not in node.info("commandstats")
+@pytest.mark.parametrize("scripts", ["refused", "misrouted"])
+async def test_a_sharded_proxy_fails_at_open(admin, scripts):
+    with servers.redis() as (other, _):
+        async with proxy_to(admin.port, ShardedProxy) as proxy:
+            proxy.other_shard = other if scripts == "misrouted" else None
+            with pytest.raises(StoreError, match="sharded"):
+                await stored(proxy.url, "a")
+    assert admin.dbsize() == 0
 
 
 @pytest.mark.parametrize("query", ["decode_responses=True", "protocol=3&decode_responses=1"])
@@ -174,6 +172,14 @@ async def test_a_full_redis_can_be_cleared(admin):
             await session.clear()
         await until(lambda: not session.cache.tier.health.backoff)
     assert admin.keys("*:v:*") == []
+
+
+async def test_the_command_clears_a_full_redis(admin):
+    async with Session("job", store=admin.url, ttl=100) as session:
+        for number in range(30):
+            await session.put(str(number), os.urandom(100_000))
+    admin.config_set("maxmemory", admin.info()["used_memory"] - 1_000_000)
+    assert (await cli("store", "clear", admin.url)).lines == [{"removed": 30}]
 
 
 @pytest.mark.parametrize("then", ["nothing", "another page is stored"])
