@@ -75,7 +75,9 @@ async def test_examples(page, language, origin, tmp_path):
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file).read_text())
-        assert not anchor or anchor in [it.lower().replace(" ", "-") for it in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings
+        ]
 
 
 def test_the_reference_has_every_public_name():

@@ -133,7 +133,7 @@ class Meter:
     ) -> None:
         if self.hook is None:
             return
-        if isinstance(key, str) and "%" in key:
+        if isinstance(key, str):
             key = hash_escaped_parameters(key)
         cause = type(error) if isinstance(error, BaseException) else error
         name = None if cause is None else cause.__name__

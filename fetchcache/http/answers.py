@@ -101,6 +101,8 @@ class CachedAnswer(Answer):
         record, flight, cache = self.record, self._loader.flight, self.lookup.cache
         if record.sharing.audience < (MEMORY if cache.tier is None else STORE):
             return record.sharing.reason
+        if record.arriving is not None and record.arriving.is_deserted:
+            return "released"
         if record.arriving is not None:
             return "pending" if self.lookup.config.keep else ""
         if flight.written if cache.tier is not None else record.state is not KEEP:

@@ -36,7 +36,9 @@ class SharedBody:
         self.chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
         self.collecting = True  # so a newcomer can still be given all of it
         self.complete = False
+        self.is_deserted = False  # its last reader left before its end
         self._on_deserted: Callable[[], None] | None = None
+        self._expected = 0  # waiters who have been woken, and have yet to become readers
         self._owner = owner
         self._progress_at = clock.monotonic()
         self._size = self._reserved = 0
@@ -53,6 +55,7 @@ class SharedBody:
 
     def add(self, reader: BodyReader) -> None:
         self.readers.append(reader)
+        self._expected = max(0, self._expected - 1)
         ends, fed = set(self._chunk_ends), 0
         for piece in self._pieces:  # by reference, so a latecomer costs no copy
             reader.feed(piece, (fed := fed + len(piece)) in ends)
@@ -67,7 +70,9 @@ class SharedBody:
             self._close()
             if self._relay is not None:
                 self._relay.cancel()
-        elif self._on_deserted is not None:
+        elif self._on_deserted is not None and not self._expected:
+            self.is_deserted = True
+            reader.relabel()
             self._on_deserted()
         else:
             self.resume()
@@ -81,7 +86,7 @@ class SharedBody:
             # Not `create_task`: an eager one could end before it is noted here.
             self._relay = asyncio.Task(self._run_relay(), context=Context())
 
-    async def collect(self, on_deserted: Callable[[], None] | None) -> str:
+    async def collect(self, waiters: int, on_deserted: Callable[[], None] | None) -> str:
         """Read the body into the response. Returns why it can't be kept, if it can't.
 
         If it is not `complete` then, it goes on to its readers without being collected.
@@ -92,8 +97,9 @@ class SharedBody:
         try:
             if not live.has_arrived:
                 live.share()
+                self._expected, self._on_deserted = waiters, on_deserted
                 await asyncio.sleep(0)  # the waiters wake and become readers before a byte is read
-                self._on_deserted = on_deserted
+                self._expected = 0
                 if not self.readers and on_deserted is not None:
                     on_deserted()
                     await asyncio.sleep(0)

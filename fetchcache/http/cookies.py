@@ -42,3 +42,8 @@ def set_by(headers: CIMultiDictProxy[str], url: URL) -> Iterator[tuple[str, str]
         if not is_infrastructure(name):
             path = _PATH.search(line)
             yield name, path[1].strip() if path else url.path
+
+
+def is_under(path: str, cookie_path: str) -> bool:
+    """RFC 6265, section 5.1.4."""
+    return f"{path}/".startswith(cookie_path.removesuffix("/") + "/")

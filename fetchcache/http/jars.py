@@ -1,15 +1,18 @@
 """What a cookie jar has been through, as far as replaying a page to it is concerned."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
 from fetchcache.core.cache import Cache
+from fetchcache.core.key import CacheKey
 from fetchcache.http import cookies, tags
 from fetchcache.http.lookup import Lookup
-from fetchcache.http.messages import Response, SetCookie, origin_of
+from fetchcache.http.messages import REDIRECTS, Response, SetCookie, origin_of
+from fetchcache.keys.plain import Key
 from fetchcache.support.hashing import digest
 
 _MAX_VISITS = 10_000
+_MAX_FORMS = 32
 
 
 @dataclass(slots=True)
@@ -17,7 +20,22 @@ class Visit:
     """One known client's dealings with one origin, in this process."""
 
     held: set[str] = field(default_factory=set)  # the names of the cookies that its jar has had
-    signed_in: bool = False  # it has written there, or its cookies have been given a stored page
+    given: set[str] = field(default_factory=set)  # those of them that a response brought
+    has_logged_in: bool = False  # it has written there, or a redirect has given it a cookie
+    has_had_a_hit: bool = False  # with cookies
+    last_page: CacheKey | None = None  # of those that set a cookie
+    forms: deque[Key] = field(default_factory=lambda: deque(maxlen=_MAX_FORMS))
+
+    def is_anonymous(self, lookup: Lookup) -> bool:
+        """Whether it has only the cookies that any visitor is given."""
+        return not self.has_logged_in and self.given.issuperset(lookup.variant.cookies.values())
+
+    def note_write(self) -> CacheKey | None:
+        """The page that was read just before, if that set a cookie, is taken to be its form."""
+        form, self.last_page, self.has_logged_in = self.last_page, None, True
+        if form is not None and form.name not in self.forms:
+            self.forms.append(form.name)
+        return form
 
 
 class Visits:
@@ -57,10 +75,19 @@ def note_cookies(lookup: Lookup, response: Response) -> None:
         ]
     response.set_cookies = tuple(found)
     if config.identity:
-        lookup.session.part(Visits).of(lookup).held.update(it.name for it in found if it.value)
+        _note_given(lookup, response, {it.name for it in found if it.value})
     else:
         for tag in tags.of_replaced_cookies(lookup, replaced):
             lookup.cache.memory.remove_tagged(tag)
+
+
+def _note_given(lookup: Lookup, response: Response, names: set[str]) -> None:
+    visit = lookup.session.part(Visits).of(lookup)
+    if response.status in REDIRECTS and not visit.has_logged_in and names - visit.held:
+        visit.has_logged_in = True  # by a link or a single sign-on, with no write
+        lookup.cache.discard((), tags.of_login(lookup))
+    visit.held |= names
+    visit.given |= names
 
 
 def has_lost_cookie(lookup: Lookup, response: Response) -> bool:

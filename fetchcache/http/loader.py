@@ -101,7 +101,8 @@ class OriginLoader:
         if stale is not None and not lookup.fits(stale.value.vary):
             stale = None
         forward = "fwd=request" if lookup.refresh else "fwd=stale" if stale else "fwd=uri-miss"
-        conditions = rfc9111.validators(stale.value.headers) if stale else {}
+        is_get = not lookup.request.is_read_only  # a condition on a POST would get a 412
+        conditions = rfc9111.validators(stale.value.headers) if stale and is_get else {}
         live = await self._send(conditions)
         if stale and conditions and live.head.status == 304:
             live.release()
@@ -145,12 +146,16 @@ class OriginLoader:
             response.initial_age = rfc9111.initial_age(headers, asked_at, response.received_at)
         elif "Age" in headers:
             response.initial_age = rfc9111.stated_age(headers)
+        visit = lookup.session.part(jars.Visits).of(lookup) if lookup.config.identity else None
+        response.is_form = visit is not None and flight.key.name in visit.forms
         terms = sharing(lookup, response)
         response.vary = {name: lookup.vary_value(name) for name in terms.vary}
         self.record = record = ResponseRecord(flight.key, response, terms, lookup.by_origin)
         record.forward, record.requested_at = forward, self.requested_at
         if terms.audience is not CALLER:
-            record.tags = tags.of_response(lookup, response)
+            record.tags = tags.of_response(
+                lookup, response, bool(visit and visit.is_anonymous(lookup))
+            )
         if response.status >= 500 or response.status in TRANSIENT_STATUSES:
             record.state = FAILED if response.status in _ERROR_STATUSES else PASS
         return record
@@ -164,7 +169,7 @@ class OriginLoader:
             record.arriving = body
             flight.announce(record)
         try:
-            reason = await body.collect(on_deserted)
+            reason = await body.collect(len(flight.waiters), on_deserted)
         except BaseException:
             record.sharing = record.sharing.at_most(CALLER, "not-whole")
             raise

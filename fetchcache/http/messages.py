@@ -82,6 +82,7 @@ class Response:
     peer: str | None = None  # the address that it came from, unless through a proxy
     jar: str = ""  # the client that its cookies were meant for
     set_cookies: tuple[SetCookie, ...] = ()
+    is_form: bool = False  # a known client has answered it with a write, as to a login page
     attempts: int = 0  # how many were made, if the client has given up retrying
     is_signed_unseen: bool = False  # an inner middleware added a credential that the key lacks
     body_hash: bytes = b""  # once a document has needed it

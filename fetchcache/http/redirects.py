@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
+from yarl import URL
+
 from fetchcache.core.key import CacheKey
 from fetchcache.core.protocols import JOINED, LOADED
 from fetchcache.errors import FetchcacheError
 from fetchcache.http.answers import Answer
 from fetchcache.http.lookup import Lookup
-from fetchcache.http.messages import REDIRECTS, TEMPORARY_REDIRECTS, target
+from fetchcache.http.messages import REDIRECTS, TEMPORARY_REDIRECTS, origin_of, target
 from fetchcache.http.respond import respond
 from fetchcache.http.sharing import MEMORY
 
@@ -18,11 +20,20 @@ class Chain:
     def __init__(self) -> None:
         self._hops: list[Answer] = []  # those that the cache keeps
         self._asked_again = False
+        self._restarted_at: Lookup | None = None
 
     def add(self, answer: Answer) -> None:
         is_kept = answer.record is not None and answer.record.sharing.audience >= MEMORY
         if is_kept and answer.response.status in REDIRECTS:
             self._hops.append(answer)
+
+    def authorization_for(self, url: URL) -> str | None:
+        """What a client drops when a chain leaves its origin, if this one has been led back."""
+        hop = self._restarted_at
+        if hop is None or origin_of(url) != origin_of(hop.request.url):
+            self._restarted_at = None
+            return None
+        return hop.request.headers.get("Authorization")
 
     async def follow(self, lookup: Lookup) -> Answer:
         """The next hop's answer or, if the chain fails there, a remembered hop's new one."""
@@ -76,7 +87,7 @@ class Chain:
             if (leads_to := _leads_to(answer)) != _leads_to(hop):
                 answer.location = leads_to  # the client would resolve it against the wrong hop
                 await _drop(it for it in self._temporary() if _is_new(it))
-                self._hops = []
+                self._hops, self._restarted_at = [], hop.lookup
                 return answer
             answer.discard()
         await _drop(self._temporary())

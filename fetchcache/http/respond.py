@@ -7,7 +7,7 @@ from fetchcache.core.freshness import EXPIRED, FALLBACK, FRESH, Limits, judge
 from fetchcache.core.protocols import HIT, JOINED, LOADED, Outcome
 from fetchcache.core.record import Record
 from fetchcache.errors import OfflineError
-from fetchcache.http import jars, tags
+from fetchcache.http import jars, rfc9111, tags
 from fetchcache.http.advice import Adviser
 from fetchcache.http.answers import Answer, CachedAnswer
 from fetchcache.http.config import DEFAULT_TTL
@@ -28,15 +28,18 @@ class Unshared:
     """Keys whose last response couldn't be shared, so that callers don't queue for the next."""
 
     def __init__(self, cache: Cache) -> None:
-        self.until: OrderedDict[int, float] = OrderedDict()  # by hash: a clash only costs a fetch
+        self._until: OrderedDict[int, float] = OrderedDict()  # by hash: a clash only costs a fetch
 
     def add(self, lookup: Lookup) -> None:
-        self.until[hash(lookup.key)] = clock.monotonic() + min(lookup.limits.ttl, DEFAULT_TTL)
-        if len(self.until) > _MAX_UNSHARED:
-            self.until.popitem(last=False)
+        self._until[hash(lookup.key)] = clock.monotonic() + min(lookup.limits.ttl, DEFAULT_TTL)
+        if len(self._until) > _MAX_UNSHARED:
+            self._until.popitem(last=False)
+
+    def remove(self, lookup: Lookup) -> None:
+        self._until.pop(hash(lookup.key), None)
 
     def has(self, lookup: Lookup) -> bool:
-        return bool(self.until) and self.until.get(hash(lookup.key), 0.0) > clock.monotonic()
+        return bool(self._until) and self._until.get(hash(lookup.key), 0.0) > clock.monotonic()
 
 
 def is_plain_hit(cache: Cache, record: Record, limits: Limits) -> bool:
@@ -106,12 +109,17 @@ def _under_way(lookup: Lookup) -> UnderWay | None:
         return None
     leader: OriginLoader = flight.loader
     body = leader.record.arriving if leader.record else None
-    # With no ttl, a write to the origin may have changed any page that is on its way from there.
-    overtaken = lookup.by_origin and lookup.cache.dropped.since(
-        leader.requested_at, tags.of_any_write(lookup)
-    )
+    overtaken = lookup.by_origin and _is_overtaken(leader, lookup)
     timeouts = leader.lookup.vary_value("timeouts")
     return UnderWay(timeouts, overtaken or (body is not None and body.is_stalled()))
+
+
+def _is_overtaken(leader: OriginLoader, lookup: Lookup) -> bool:
+    """Where the origin decides: whether this request comes after the leader's, not with it."""
+    if lookup.cache.dropped.since(leader.requested_at, tags.of_any_write(lookup)):
+        return True
+    head = leader.record.value if leader.record else None
+    return head is not None and rfc9111.lifetime(head.headers, head.received_at, DEFAULT_TTL) <= 0
 
 
 async def _load(loader: OriginLoader, refresh: bool) -> Known:
@@ -127,7 +135,9 @@ async def _load(loader: OriginLoader, refresh: bool) -> Known:
         lookup.session.part(Unshared).add(lookup)
     if outcome is JOINED:
         overtaken = lookup.cache.dropped.since(record.requested_at, record.tags)
-        return Known(record, outcome, overtaken=overtaken)
+        # A known client's other jar was given nothing by it.
+        lost = bool(record.value.set_cookies) and record.value.jar != lookup.transport.client_id()
+        return Known(record, outcome, lost and bool(lookup.transport.jar()), overtaken=overtaken)
     lost = outcome is not LOADED and bool(record.value.set_cookies)
     return Known(record, outcome, lost and jars.has_lost_cookie(lookup, record.value))
 
@@ -135,8 +145,11 @@ async def _load(loader: OriginLoader, refresh: bool) -> Known:
 def _serve(
     lookup: Lookup, record: ResponseRecord, outcome: Outcome, loader: OriginLoader | None = None
 ) -> Answer:
-    if lookup.config.identity and lookup.variant.cookies:
-        lookup.session.part(jars.Visits).of(lookup).signed_in |= outcome is HIT
+    if lookup.config.identity and (lookup.variant.cookies or record.value.set_cookies):
+        visit = lookup.session.part(jars.Visits).of(lookup)
+        visit.has_had_a_hit |= outcome is HIT and bool(lookup.variant.cookies)
+        if record.value.set_cookies:
+            visit.last_page = lookup.key
     return CachedAnswer(lookup, record, outcome, loader if outcome is LOADED else None)
 
 
@@ -175,12 +188,12 @@ async def _go_alone(lookup: Lookup) -> Answer:
     lookup.cache.meter.count_miss(lookup.key)
     live = await lookup.transport.send(lookup, shared=False)
     jars.note_cookies(lookup, live.head)
-    terms, headers = sharing(lookup, live.head), live.head.headers
+    terms = sharing(lookup, live.head)
     if live.buffered > lookup.config.max_body:
         terms = terms.at_most(CALLER, "max-body")
     if terms.audience is CALLER:
         lookup.session.part(Adviser).note(terms.reason, lookup.request.url.host)
-    elif live.has_arrived or ("Content-Length" in headers and "Content-Encoding" not in headers):
-        lookup.session.part(Unshared).until.pop(hash(lookup.key), None)
+    else:
+        lookup.session.part(Unshared).remove(lookup)
     reason = terms.reason if terms.audience is CALLER else "unshared"
     return Answer(lookup, live.head, f"fwd=uri-miss; detail={reason}", live)

@@ -68,9 +68,18 @@ def _not_for_others(lookup: Lookup, response: Response) -> str:
         return "vary-any"
     if headers.get("Content-Type", "").lower().startswith(_LIVE_TYPES):
         return "stream"
+    if "Set-Cookie" in headers and _starts_a_session_by_hand(lookup, response):
+        return "new-cookie"
     length = headers.get("Content-Length", "")
     too_large = length.isdecimal() and float(length) > lookup.config.max_body
     return "max-body" if too_large and lookup.request.method != "HEAD" else ""
+
+
+def _starts_a_session_by_hand(lookup: Lookup, response: Response) -> bool:
+    """With no jar each caller may be another account, unless someone has allowed reuse."""
+    if not lookup.by_origin or lookup.transport.jar() or not _sets_cookies(lookup, response):
+        return False
+    return not rfc9111.lifetime(response.headers, response.received_at, 0)
 
 
 def _varies_by(lookup: Lookup, response: Response) -> Iterator[str]:
@@ -107,7 +116,7 @@ def _key_left_behind(lookup: Lookup, response: Response) -> str:
     """If it changed a cookie that is in its own key, its jar can never ask for it again."""
     sent = {name: digest(pair) for pair, name in lookup.variant.cookies.items()}
     for name, path, value in response.set_cookies:
-        applies = value != "*" and lookup.request.url.path.startswith(path)
+        applies = value != "*" and cookies.is_under(lookup.request.url.path, path)
         if applies and value != sent.get(name, ""):
             return "rotating-cookie" if value and name in sent else "new-cookie"
     return ""
@@ -130,6 +139,8 @@ def _private_request(lookup: Lookup) -> str:
 def _private_response(lookup: Lookup, response: Response, vary: tuple[str, ...]) -> str:
     if not lookup.config.identity and "private" in rfc9111.directives(response.headers):
         return "private"
+    if response.is_form:  # the next run's jar needs a cookie and a token of its own from it
+        return "form"
     if "jar" in vary and lookup.transport.jar():
         return "cookies"
     if _names_a_header(vary):

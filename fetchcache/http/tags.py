@@ -8,12 +8,13 @@ from collections.abc import Iterable
 
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import Response, origin_of
+from fetchcache.keys import secrets
 from fetchcache.support.hashing import digest
 
 _MISSING = "missing"
 
 
-def of_response(lookup: Lookup, response: Response) -> tuple[str, ...]:
+def of_response(lookup: Lookup, response: Response, is_anonymous: bool = False) -> tuple[str, ...]:
     variant, identity = lookup.variant, lookup.config.identity
     facts = _credentials(lookup)
     if response.status in (404, 410) and not lookup.by_origin:
@@ -21,7 +22,7 @@ def of_response(lookup: Lookup, response: Response) -> tuple[str, ...]:
     if identity or variant.cookies or response.set_cookies:
         facts += _client(lookup)
     if identity:
-        facts.append(f"identity {identity}")
+        facts += [f"identity {identity}", *[f"anonymous {identity}"] * is_anonymous]
     else:
         facts += [f"keyed on {pair}" for pair in variant.cookies]
     return _tags(lookup, facts) if facts else ()
@@ -35,7 +36,14 @@ def of_write(lookup: Lookup, changes_jar: bool, is_login: bool) -> tuple[str, ..
         facts += _client(lookup)
     if identity and not is_login:
         facts.append(f"identity {identity}")
+    elif identity and (changes_jar or variant.cookies):
+        facts.append(f"anonymous {identity}")
     return _tags(lookup, facts)
+
+
+def of_login(lookup: Lookup) -> tuple[str, ...]:
+    """The tag of what a known client fetched, in any run, before it had logged in."""
+    return _tags(lookup, [f"anonymous {lookup.config.identity}"])
 
 
 def of_any_write(lookup: Lookup) -> tuple[str, ...]:
@@ -59,12 +67,16 @@ def _credentials(lookup: Lookup) -> list[str]:
     variant, route = lookup.variant, lookup.request.route
     facts = [*lookup.url_secrets]
     if lookup.config.identity:
-        # A login shares a cookie or a version header with the last run's pages, but not all.
-        facts += [repr(it) for it in variant.secrets if "version" not in it[0]]
+        # A login shares a cookie or a header such as a version with the last run's pages.
+        facts += [repr(it) for it in variant.secrets if _is_named_like_a_key(it[0])]
         return [*facts, "; ".join(sorted(variant.cookies))] if variant.cookies else facts
     facts += map(repr, variant.secrets)
     facts += variant.cookies
     return [*facts, route.exact] if route.is_private else facts
+
+
+def _is_named_like_a_key(header: str) -> bool:
+    return secrets.is_secret_header(header) or "key" in header or "auth" in header
 
 
 def _tags(lookup: Lookup, facts: Iterable[str]) -> tuple[str, ...]:

@@ -30,7 +30,7 @@ async def send_write(lookup: Lookup) -> LiveResponse:
 
 
 def _drop(lookup: Lookup, response: Response | None) -> Awaitable[object] | None:
-    url, is_login = lookup.request.url, False
+    url, is_login, form = lookup.request.url, False, None
     urls = {url}
     for name in ("Location", "Content-Location") if response else ():  # RFC 9111, section 4.4
         other = response and target(url, response.headers.get(name))
@@ -40,8 +40,9 @@ def _drop(lookup: Lookup, response: Response | None) -> Awaitable[object] | None
         # A known client's first write in a process is taken for its login. It drops what this
         # process fetched, and what was fetched with its very credentials, but nothing else.
         visit = lookup.session.part(jars.Visits).of(lookup)
-        is_login = not (visit.signed_in and lookup.has_credentials)
-        visit.signed_in = True
+        is_login = not ((visit.has_logged_in or visit.has_had_a_hit) and lookup.has_credentials)
+        form = visit.note_write()
     changes_jar = response is None or any(cookies.set_by(response.headers, url))
     keys = [CacheKey(RESPONSES, name, EVERY_VARIANT) for it in urls for name in response_keys(it)]
+    keys += [form] if form else []
     return lookup.cache.discard(keys, tags.of_write(lookup, changes_jar, is_login))

@@ -26,8 +26,9 @@ _ESCAPED_VALUE = re.compile(
     rf"(?i)((?:{'|'.join(_SECRET_ENDINGS)}|(?:=|{_ESCAPE}(?:3F|26|3B|23))"
     rf"(?:{'|'.join(_SECRET_NAMES)})){_ESCAPE}3D)((?:(?!{_ESCAPE}(?:26|23))[^&#])++)"
 )
-_ESCAPED_USERINFO = re.compile(
-    rf"(?i)({_ESCAPE}3A(?:{_ESCAPE}2F){{2}})((?:(?!{_ESCAPE}(?:2F|40))[^&#/]){{1,500}}+)(?={_ESCAPE}40)"
+_SLASH, _AT = f"(?:/|{_ESCAPE}2F)", f"(?:@|{_ESCAPE}40)"
+_NESTED_USERINFO = re.compile(
+    rf"(?i)((?::|{_ESCAPE}3A){_SLASH}{{2}})((?:(?!{_SLASH}|{_AT})[^&#]){{1,500}}+)(?={_AT})"
 )
 _HASHED_VALUE = re.compile(r"(?<![^?&;#])([^?&;#=]*+)=(sha256-[0-9a-f]{32})")
 # Named like a secret, but only a place in a list of results.
@@ -71,9 +72,16 @@ def _hashed_value(found: re.Match[str]) -> str:
 
 def hash_escaped_parameters(url: str) -> str:
     """Hash the secrets of a URL that is itself the value of a parameter."""
-    for pattern in (_ESCAPED_VALUE, _ESCAPED_USERINFO) if "%" in url else ():
-        url = pattern.sub(lambda found: f"{found[1]}sha256-{digest(found[2])}", url)
-    return url
+    start, mark, query = url.partition("?")
+    if "%" in url:
+        start, query = (_ESCAPED_VALUE.sub(_hashed_secret, it) for it in (start, query))
+    if "%" in query or "@" in query:
+        query = _NESTED_USERINFO.sub(_hashed_secret, query)
+    return start + mark + query
+
+
+def _hashed_secret(found: re.Match[str]) -> str:
+    return found[1] + hash_userinfo(found[2])  # which leaves a hash as it is
 
 
 def hashed_in(key: str) -> list[str]:
@@ -93,9 +101,7 @@ def header_has_secret(name: str, value: str) -> bool:
     """Whether a response's header is named like a secret, or has a URL that holds one."""
     if is_secret_header(name):
         return True
-    if not ("?" in value or "@" in value or "#" in value) or name.lower().startswith(
-        _PUBLIC_HEADERS
-    ):
+    if not ("=" in value or "@" in value) or name.lower().startswith(_PUBLIC_HEADERS):
         return False
     return any(
         hashed_in(hash_parameters(url))

@@ -8,7 +8,7 @@ from yarl import URL
 
 from fetchcache.http.aiohttp.fetching import fetch
 from tests import servers
-from tests.origin import text
+from tests.origin import Origin, text
 
 pytestmark = pytest.mark.usefixtures("session")
 
@@ -103,3 +103,17 @@ async def test_a_hop_to_a_host_that_hangs_is_forgotten(origin, client):
         await call
     origin.reply("/start")
     assert await as_client(client, origin("/start")) == (200, "/start")
+
+
+async def test_a_mended_chain_carries_credentials_as_far_as_a_new_one_would(
+    origin, connect, aiohttp_raw_server
+):
+    cdn, client = await Origin().start(aiohttp_raw_server), connect(retry=None)
+    origin.reply("/file", 301, Location=cdn("/old"))
+    cdn.reply("/old", 403)
+    await text(client, origin("/file"), headers={"Authorization": "ann"})
+    origin.reply("/file", 301, Location="/v2"), origin.reply("/v2", 302, Location=cdn("/new"))
+    await text(client, origin("/file"), headers={"Authorization": "ann"})
+    assert (origin.requests[-1].path, cdn.requests[-1].path) == ("/v2", "/new")
+    assert {it.headers.get("Authorization") for it in origin.requests} == {"ann"}
+    assert {it.headers.get("Authorization") for it in cdn.requests} == {None}

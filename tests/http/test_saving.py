@@ -140,6 +140,8 @@ async def test_variants_of_a_rotating_cookie_do_not_pile_up(origin, client, sess
         ("Link", "</a>; rel=prev, </a?access_token=SECRET>; rel=next", False),
         ("Link", "</a?next=%2Fb%3Ftoken%3DSECRET>", False),
         ("Content-Location", "//ann:SECRET@host/", False),
+        ("Link", "</a;jsessionid=SECRET>; rel=next", False),
+        ("Link", "</a?to=https://ann:SECRET@host/>", False),
         ("Refresh", "5; url=/a?sig=SECRET", False),
         ("X-Echo", "you sent SECRET-SECRET-SECRET", False),
         ("X-Next-Page-Token", "cursor", True),
@@ -219,3 +221,79 @@ async def test_digest_authentication_hits_and_keeps_passwords_apart(origin, conn
     right, wrong = signing("right"), signing("wrong")
     assert [await text(right, origin()) for _ in range(5)] == ["2"] * 5
     assert (await text(wrong, origin()) != "2", session.stats.entries) == (True, 2)
+
+
+def serve_a_login(origin):
+    """The home page holds the form, and gives a cookie to whoever has none."""
+    users = {}
+
+    @origin.route()
+    async def home(request):
+        cookie = {} if request.cookies else {"Set-Cookie": f"sid={origin.count()}"}
+        return web.Response(text="form", headers=cookie)
+
+    @origin.route("/login")
+    async def login(request):
+        users[request.cookies["sid"]] = "ann"
+        return web.Response()
+
+    @origin.route("/link")
+    async def link(request):
+        users["by-link"] = "ann"
+        return web.Response(status=302, headers={"Set-Cookie": "sid=by-link", "Location": "/x"})
+
+    @origin.route("/me")
+    async def me(request):
+        return web.Response(text=users.get(request.cookies.get("sid"), "nobody"))
+
+
+async def test_each_run_gets_its_own_login_form_and_keeps_its_archive(origin, connect, sqlite_url):
+    serve_a_login(origin)
+    for _ in range(3):
+        async with Session("job", store=sqlite_url, ttl=600):
+            plain = aiohttp.ClientSession(
+                cookie_jar=aiohttp.CookieJar(unsafe=True), headers={"X-Client-Name": "crawler"}
+            )
+            client = connect(plain, identity="me")
+            await text(client, origin())
+            await text(client, origin("/login"), "POST", raise_for_status=True)
+            assert [await text(client, origin(it)) for it in ("/", "/me")] == ["form", "ann"]
+    assert origin.count("/me") == 1
+
+
+@pytest.mark.parametrize("steps", [[("GET", "/"), ("POST", "/login")], [("GET", "/link")]])
+async def test_a_page_from_before_a_login_does_not_outlive_it(origin, connect, sqlite_url, steps):
+    serve_a_login(origin)
+    pages = []
+    for logs_in in (False, True, True):
+        async with Session("job", store=sqlite_url, ttl=600):
+            client = connect(identity="me")
+            for method, path in steps if logs_in else ():
+                await text(client, origin(path), method)
+            pages.append(await text(client, origin("/me")))
+    assert (pages, origin.count("/me")) == (["nobody", "ann", "ann"], 2)
+
+
+@pytest.mark.parametrize("identity", [None, "me"])
+async def test_concurrent_callers_who_each_need_a_cookie_get_one(
+    origin, connect, session, identity
+):
+    @origin.route()
+    async def greet(request):
+        return web.Response(headers={"Set-Cookie": f"sid={origin.requests.index(request)}"})
+
+    async def cookie(client):
+        async with client.get(origin()) as response:
+            return response.cookies["sid"].value
+
+    if identity:
+        clients = [connect(identity=identity) for _ in "12"]
+    else:
+        by_hand = aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar())
+        clients = [connect(by_hand, freshness=None)] * 2
+    assert await origin.together(*map(cookie, clients)) == ["0", "1"]
+
+
+async def test_a_cookie_for_another_path_does_not_keep_a_page_out(origin, client, session):
+    origin.reply("/cart", Set_Cookie="c=1; Path=/c")
+    assert [await text(client, origin("/cart")) for _ in "12"] == ["1", "1"]

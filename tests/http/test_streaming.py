@@ -224,3 +224,42 @@ async def test_a_body_left_unread_holds_nobody_up_and_can_still_be_read(
         await until(lambda: not session.cache.flights.here().running)
         assert await checksum(response) == (8 * 2**20, crc32(MEBIBYTE * 8))
         assert response.headers["Cache-Status"].endswith("detail=unread")
+
+
+async def test_a_response_that_is_released_early_does_not_claim_to_be_stored(origin, client):
+    origin.stream(b"first", asyncio.Event())
+    (response := await client.get(origin())).release()
+    assert response.headers["Cache-Status"].endswith("detail=released")
+
+
+async def test_with_no_ttl_a_request_after_the_headers_is_a_later_one(origin, connect):
+    client, rest = connect(freshness=None), asyncio.Event()
+    (
+        origin.stream(b"a", rest, b"b"),
+        origin.stream(b"a", rest, b"b", path="/fresh", Cache_Control="max-age=9"),
+    )
+    responses = [await client.get(origin(path)) for path in ("/", "/", "/fresh", "/fresh")]
+    rest.set()
+    assert [await response.text() for response in responses] == ["ab"] * 4
+    assert (origin.count(), origin.count("/fresh")) == (2, 1)
+
+
+async def test_one_no_store_reply_does_not_keep_a_streamed_page_out(origin, client):
+    origin.reply(status=403, Cache_Control="no-store")
+    await text(client, origin())
+    del origin.handlers["/"]
+    origin.stream(*[MEBIBYTE] * 2)
+    statuses = [await outcome(client, origin()) for _ in range(3)]
+    assert statuses == ["fwd=uri-miss; detail=unshared", "fwd=uri-miss; stored", "hit"]
+
+
+async def test_hits_on_a_chunked_body_do_not_each_hold_a_copy(origin, client):
+    origin.stream(*[MEBIBYTE[: 2**16]] * 128)
+    await outcome(client, origin())
+    tracemalloc.start()
+    responses = [await client.get(origin()) for _ in range(10)]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    expected = (2**23, crc32(MEBIBYTE[: 2**16] * 128))
+    assert [await checksum(response) for response in responses] == [expected] * 10
+    assert (peak < 2**23, origin.count()) == (True, 1)

@@ -205,3 +205,12 @@ async def test_a_known_client_with_no_cookies_drops_its_own_pages(
     for _ in range(2):
         assert [await is_hit(client, origin(), **options) for _ in "12"] == [False, True]
         await text(client, origin("/w"), "POST", **options)
+
+
+async def test_an_expired_safe_post_is_sent_with_no_condition(origin, connect, session, now):
+    client = connect(safe_post=lambda url: True)
+    origin.reply(ETag='"v"')
+    for page in "12":
+        assert await text(client, origin(), "POST", json={}) == page
+        now.advance(601)
+    assert "If-None-Match" not in origin.requests[-1].headers

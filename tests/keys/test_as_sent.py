@@ -54,6 +54,7 @@ def test_space_before_a_url_folds_and_space_after_it_does_not():
         "%2Fa%3Fx%3D1%26key%3dhunter2",
         "%252Fa%253Fsig%253Dhunter2",
         "/a?api_key=hunter2",
+        "https://ann:hunter2@h/",
         "https%3A%2F%2Fann%3Ahunter2%40h%2F",
     ],
 )

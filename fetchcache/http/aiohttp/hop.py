@@ -32,6 +32,12 @@ class CallChain(Chain):
         self._call = call  # so that no other call gets its id
         _chains[id(call)] = self
 
+    def resume(self, transport: AiohttpTransport) -> None:
+        """Give the next hop what belongs to the whole call."""
+        transport.deadline = self.deadline
+        if authorization := self.authorization_for(transport.request.url):
+            transport.request.headers.setdefault("Authorization", authorization)
+
 
 class Caching:
     """A client's options, and the rule for which session it uses."""
@@ -52,8 +58,10 @@ class Caching:
         self, transport: AiohttpTransport, for_session: bool = False, refresh: bool = False
     ) -> tuple[Answer, Chain | None]:
         """The answer, and the chain of redirects so far, which the caller must keep alive."""
-        request = requests.request_from(transport)
         config, call = self.config, transport.settings.call
+        if (chain := _chains.get(id(call)) if _chains else None) is not None:
+            chain.resume(transport)
+        request = requests.request_from(transport)
         repeats.refuse_repeat(call)
         if config.inner:  # what they do can't be looked into, so each client is apart
             exact = f"{request.route.exact} {identity(config)} {identity(transport.client)}"
@@ -62,8 +70,6 @@ class Caching:
             await requests.mark_read_only(request, transport.request)
         lookup = Lookup(request, config, self.session_for(transport.client), for_session)
         lookup.refresh |= refresh
-        if (chain := _chains.get(id(call)) if _chains else None) is not None:
-            transport.deadline = chain.deadline
         if config.obeys_robots:
             await check_robots(lookup, transport, partial(self.answer, for_session=True))
         try:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from itertools import pairwise
 from typing import TYPE_CHECKING, cast
 
-from aiohttp import ClientResponse
+from aiohttp import ClientResponse, StreamReader
 
 from fetchcache.core.protocols import HIT
 from fetchcache.http.aiohttp import compat
@@ -43,15 +44,38 @@ def answer_of(response: ClientResponse) -> Answer | None:
 
 def replay(response: ClientResponse, kept: Response, fields: Fields, read_bufsize: int) -> None:
     """Make a blank response into a whole one."""
-    compat.begin(response, kept, fields, _IDLE_FLOW, read_bufsize)
-    content, body, start = response.content, kept.body, 0
-    for end in kept.chunk_ends:
+    if kept.chunk_ends:
+        chunks = _ChunkFeeder(kept)
+        compat.begin(response, kept, fields, chunks, read_bufsize)
+        chunks.start(response.content)
+    else:
+        compat.begin(response, kept, fields, _IDLE_FLOW, read_bufsize)
+        response.content.feed_data(kept.body, len(kept.body))
+        response.content.feed_eof()
+
+
+class _ChunkFeeder(compat.Flow):
+    """Cuts a kept body into its chunks as they are read, so that no reader holds a copy of all."""
+
+    def __init__(self, kept: Response) -> None:
+        self._body = kept.body
+        self._bounds = pairwise((0, *kept.chunk_ends))
+        self._content: StreamReader | None = None
+
+    def start(self, content: StreamReader) -> None:
+        self._content = content
         content.begin_http_chunk_receiving()
-        content.feed_data(body[start:end], end - start)
-        content.end_http_chunk_receiving()
-        start = end
-    content.feed_data(body[start:] if start else body, len(body) - start)
-    content.feed_eof()
+        self.resume_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        self.paused = False
+        while not self.paused and (content := self._content) is not None:
+            start, end = next(self._bounds)
+            content.feed_data(self._body[start:end], end - start)
+            content.end_http_chunk_receiving()
+            if end == len(self._body):
+                self._content = None
+                content.feed_eof()
 
 
 def transport_of(answer: Answer) -> AiohttpTransport:
