@@ -169,11 +169,11 @@ class StoreTier:
             self._reading_ahead.discard(address)
         if record is None:
             self.note_claim(was_hit=False)
-            return None
         with cache.memory.lock:
+            newer = cache.memory.get(key)  # which a flight, if one started now, would overwrite
+            if newer or record is None or changes.version != version or cache.closed:
+                return newer
             changes.watch(address.group, key)
-            if changes.version != version or cache.closed or cache.memory.get(key):
-                return None
             cache.memory.put(record)
         return record
 
@@ -215,11 +215,13 @@ class StoreTier:
         try:
             with suppress(StoreUnavailable):
                 await lease.claim(ANY_VALUE)
-            await self.write(record, encoded, lease, replaces=ANY_VALUE)
+            filled = await self.write(record, encoded, lease, replaces=ANY_VALUE)
         finally:
             lease.release(open=False)
-        if self._cache.memory.get(key) is not record:
-            self._forget_again(partial(self._cache.forget, key))
+        # A call may have read the older value from the store just before this one landed.
+        may_have_read = filled not in (None, Filled.VOID) or len(self.batchers) > 1
+        if may_have_read and self._cache.memory.get(key) is not record:
+            self._cache.forget(key)
 
     async def invalidate(self, key: CacheKey, codec: RecordCodec | None) -> None:
         await self._confirmed(self._drop(key, codec))

@@ -4,6 +4,7 @@ import asyncio
 import math
 import os
 import time
+from random import Random
 
 import aiohttp
 import anyio
@@ -298,9 +299,44 @@ async def test_a_plain_read_never_outlives_a_change_that_came_meanwhile(worker, 
         "clear": reader.clear,
         "nothing": lambda: asyncio.sleep(0),
     }[how]
-    await asyncio.gather(start(reader, fetch("a")), start(reader, change()))
+    await reader.cache.catch_up()
+    reading = start(reader, fetch("a"))
+    await asyncio.sleep(0)
+    assert not reader.cache.flights.here().running
+    await asyncio.gather(reading, start(reader, change()))
     if how == "nothing":  # and it hears of other workers' changes as any other entry does
         await start(writer, fetch.invalidate("a"))
         now.advance(2.1)
     assert await start(reader, fetch("a")) == "new"
     check_invariants(reader)
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_no_call_gets_a_value_older_than_its_workers_last_finished_change(worker, seed):
+    session, random, names = worker(max_bytes=6000), Random(seed), "abcdefgh"
+    fetch, finished = changing(), dict.fromkeys(names, 0)
+    fetch.truth = dict(finished)
+    session.cache.tier.note_claim = lambda was_hit: None
+    session.cache.tier.expects_hits = bool(seed)
+
+    async def change(name):
+        for version in range(1, 20):
+            fetch.truth[name] = version
+            await random.choice([
+                lambda: fetch.invalidate(name),
+                lambda: fetch.refresh(name),
+                lambda: session.put(name, fetch.truth[name], namespace="n"),
+                lambda: session.clear(namespace="n") if name == "a" else fetch.invalidate(name),
+            ])()  # fmt: skip
+            finished[name] = version
+
+    async def read():
+        while not changes.done():
+            least = finished[name := random.choice(names)]
+            assert await fetch(name) >= least
+            await asyncio.sleep(0)
+
+    with session.use():
+        changes = asyncio.gather(*map(change, names))
+        await asyncio.gather(changes, *(read() for _ in range(8)))
+    check_invariants(session)
