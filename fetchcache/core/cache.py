@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from asyncio import CancelledError, get_running_loop
+from asyncio import get_running_loop
 from collections.abc import Awaitable, Callable, Collection, Hashable
 from math import inf
 from typing import Any, TypeVar
@@ -101,20 +101,16 @@ class Cache:
             if flight is None or flight.void:
                 work = self.loading.work(key, loader, refresh, may_list)
                 flight = Flight(table, key, loader, may_list)
-                leader, waiter = loader, flight.join(loader, inside)
                 # Not within another flight, where a long chain of calls would overflow the stack.
                 at_once = CAN_START_AT_ONCE and not inside and getattr(loader, "eager", False)
-                flight.start(work, at_once)
+                leader, waiting = loader, flight.wait(loader, work, at_once)
             else:
-                leader, waiter = flight.loader, flight.join(loader, inside)
+                leader, waiting = flight.loader, flight.wait(loader)
                 self.meter.coalesced += 1
                 if self.meter.hook is not None:
                     self.meter.emit_for("join", key)
             try:
-                record = await waiter
-            except CancelledError:
-                flight.leave(waiter)
-                raise
+                record = await waiting
             except Exception as error:
                 found = self._after_failure(key, loader, leader, error, refresh)
                 setbacks += 1

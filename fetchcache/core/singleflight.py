@@ -71,29 +71,28 @@ class Flight:
             else:
                 flights[key.row] = self
 
-    async def wait(self, caller: Any = None) -> Any:
-        """Join, wait for the result, and leave if cancelled. None means "ask again"."""
-        waiter = self.join(caller, current_flight.get())
-        try:
-            return await waiter
-        except CancelledError:
-            self.leave(waiter)
-            raise
+    async def wait(self, caller: Any = None, work: Work | None = None, eager: bool = False) -> Any:
+        """Join, wait for the result, and leave if cancelled. None means "ask again".
 
-    def join(self, caller: Any, inside: Flight | None) -> Future[Any]:
-        """The first half of `wait`, for the cache, where a frame is a tenth of a call's cost."""
-        waiter: Future[Any] = Future(loop=self.table.loop)
+        The first caller may bring the `work`, so that it has joined before an eager start ends.
+        """
         if self._announced is not None:
-            waiter.set_result(self._announced)
-            return waiter
+            return self._announced
+        waiter: Future[Any] = Future(loop=self.table.loop)
         self.waiters[waiter] = caller
-        if inside is not None:
+        if (inside := current_flight.get()) is not None:
             if self._insides is None:
                 self._insides = {}
             self._insides[waiter] = inside
-        return waiter
+        if work is not None:
+            self.start(work, eager)
+        try:
+            return await waiter
+        except CancelledError:
+            self._leave(waiter)
+            raise
 
-    def leave(self, waiter: Future[Any]) -> None:
+    def _leave(self, waiter: Future[Any]) -> None:
         """The last one out cancels the work. So does the last one whose objects it is using."""
         caller, leader = self.waiters.pop(waiter, None), self.loader
         if self._insides:
@@ -132,7 +131,7 @@ class Flight:
         for waiter, found in self.waiters.copy().items():
             if found is caller and not waiter.done():
                 waiter.set_result(None) if error is None else waiter.set_exception(error)
-                self.leave(waiter)
+                self._leave(waiter)
 
     def note_busy(self) -> None:
         """Another worker holds the lease, so this flight may have a long wait."""
@@ -172,7 +171,7 @@ class Flight:
     def start(self, work: Work, at_once: bool = False) -> None:
         """Run `work(self)` in a task, in a copy of the caller's context.
 
-        With `at_once` it may even end before this returns, so its first caller joins beforehand.
+        With `at_once` it may even end before this returns, so its first caller must have joined.
         """
         if sys.version_info >= (3, 12) and at_once:
             Task(self._run(work, True), loop=self.table.loop, name=_TASK_NAME, eager_start=True)
