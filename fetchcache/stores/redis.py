@@ -12,7 +12,7 @@ from contextlib import aclosing, suppress
 from functools import partial
 from hashlib import sha1
 from importlib.resources import files
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -34,6 +34,7 @@ from fetchcache.stores.protocol import (
     Operation,
     Peek,
     Place,
+    Read,
     Remove,
     Scan,
     change_of,
@@ -114,17 +115,22 @@ class RedisBackend:
     async def run(self, operations: Sequence[Operation]) -> list[Any]:
         if isinstance(first := operations[0], _BULK):
             return [await self._run_bulk(first)]
+        if set(map(type, operations)) == {Read}:  # as nearly every batch of a resumed job is
+            return await self._run_unlogged(operations)
         batch: list[Any] = list(takewhile(lambda it: type(it) not in _BULK, operations))
         if not self._is_upgraded and any(type(it) in redis_steps.FORMAT_2 for it in batch):
             await self._upgrade()
         return await self._run_operations(batch)
 
+    async def _run_unlogged(self, batch: Sequence[Any]) -> list[Any]:
+        replies = await self._run_steps([redis_steps.step(self._session, it) for it in batch])
+        return list(map(redis_steps.result, batch, replies))
+
     async def _run_operations(self, batch: list[Any]) -> list[Any]:
         session = self._session
         on_log = [it for it in batch if type(it) is Changes or change_of(it)]
         if not on_log:
-            replies = await self._run_steps([redis_steps.step(session, it) for it in batch])
-            return list(map(redis_steps.result, batch, replies))
+            return await self._run_unlogged(batch)
         others = [it for it in batch if type(it) not in (Changes, Log)]
         answers = iter(await self._run_steps([redis_steps.step(session, it) for it in others]))
         # Only now: a worker that read of a change any earlier could still load the old value.
@@ -151,18 +157,18 @@ class RedisBackend:
 
     async def _run_steps(self, steps: list[Step]) -> list[tuple[Any, bytes | None]]:
         """For each step, the script's answer and the value that it may have found."""
-        calls: dict[str, list[int]] = {"": list(range(len(steps)))} if steps else {}
-        if self._cluster:
-            calls = {}
-            for position, step in enumerate(steps):
-                calls.setdefault(step.keys[0].partition("}")[0], []).append(position)
+        if steps and not self._cluster:
+            return _paired(steps, *await self._execute(self._commands(steps)))
+        calls: dict[str, list[int]] = {}
+        for position, step in enumerate(steps):
+            calls.setdefault(step.keys[0].partition("}")[0], []).append(position)
         plans = [self._commands([steps[at] for at in positions]) for positions in calls.values()]
         replies = iter(await self._execute([command for plan in plans for command in plan]))
         results: list[Any] = [None] * len(steps)
         for positions, plan in zip(calls.values(), plans, strict=True):
-            answers, values = next(replies), iter(next(replies) if len(plan) > 1 else ())
-            for position, answer in zip(positions, answers, strict=True):
-                results[position] = answer, next(values) if steps[position].may_find else None
+            pairs = _paired([steps[at] for at in positions], *islice(replies, len(plan)))
+            for position, pair in zip(positions, pairs, strict=True):
+                results[position] = pair
         return results
 
     def _commands(self, steps: list[Step]) -> list[Command]:
@@ -219,6 +225,15 @@ class RedisBackend:
     async def aclose(self) -> None:
         if self._link is not None:
             await self._link.aclose()
+
+
+def _paired(
+    steps: list[Step], answers: list[Any], values: Sequence[bytes | None] = ()
+) -> list[tuple[Any, bytes | None]]:
+    if len(values) < len(steps):
+        found = iter(values)
+        values = [next(found) if step.may_find else None for step in steps]
+    return list(zip(answers, values, strict=True))
 
 
 def _cause(error: Exception) -> str:
