@@ -88,6 +88,7 @@ def _check_responses(request: ClientRequest) -> None:
     _require(request.session, "_loop")
     response = blank_for(request, request.url)
     _require(response, *names, "_closed", "_connection", "_response_eof", "_timer", "_loop")
+    _require(response, "_real_url")
     flow = Flow()
     stream = StreamReader(flow, 1, loop=request.loop)  # type: ignore[arg-type]
     _require(stream, "_timer", "_size", "_buffer")
@@ -375,6 +376,11 @@ def is_plain_client(client: ClientSession, middlewares: tuple[object, ...]) -> b
 def snapshot(client: ClientSession) -> tuple[object, ...]:
     """`client_state`, with copies of whatever could be changed in place."""
     return tuple([it.copy() if type(it) is list else it for it in client_state(client)])
+
+
+def set_real_url(response: ClientResponse, url: URL) -> None:
+    """With its fragment, which the response's constructor would have to take off again."""
+    response._real_url = url
 
 
 def build_url(client: ClientSession, url: str | URL) -> URL:

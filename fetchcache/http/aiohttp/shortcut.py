@@ -7,6 +7,7 @@ know goes the usual way.
 
 from __future__ import annotations
 
+import re
 import weakref
 from collections.abc import Callable, Coroutine, Hashable, Mapping
 from contextlib import suppress
@@ -36,6 +37,7 @@ _KNOWN_OPTIONS = frozenset({
     "allow_redirects", "max_redirects", "headers", "params", "ssl", "timeout", "raise_for_status",
 })  # fmt: skip
 _AS_GET_CALLS = {"allow_redirects": True}
+_needs_no_escape = re.compile(r"[A-Za-z0-9._-]+").fullmatch
 _new_tuple = tuple.__new__
 _coded_value = attrgetter("coded_value")
 
@@ -130,7 +132,9 @@ class Shortcut:
         if not is_plain_hit(cache, record, limits):
             return None
         info = _new_tuple(RequestInfo, (sent, method, headers, real_url))
-        response = compat.blank(ClientResponse, client, real_url, info)
+        response = compat.blank(ClientResponse, client, sent, info)
+        if real_url is not sent:
+            compat.set_real_url(response, real_url)
         fields = hit_fields(record, by_origin, client_id)
         responses.replay(response, record.value, fields, read_bufsize)
         return _new_tuple(Recalled, (response, record, cache, limits))
@@ -168,6 +172,8 @@ class Shortcut:
         target = None if params else self._targets.get(page)
         if target is not None and not fragment:
             return target, target.url
+        if target is not None and _needs_no_escape(fragment):
+            return target, target.url.with_fragment(fragment)
         real_url = compat.build_url(client, given)
         if target is not None:
             return target, real_url

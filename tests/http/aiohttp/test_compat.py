@@ -18,7 +18,7 @@ NAMES = [
     "_ssl", "_resolver", "_local_addr_infos", "_resolve_host", "_middlewares", "_timer", "_traces",
     "_cancelled", "_parser", "_headers", "_raw_headers", "_cookies", "_raw_cookie_headers",
     "_closed", "_connection", "_response_eof", "_size", "TimerNoop", "build_client_middlewares",
-    "_buffer", "next_h", "real_timeout",
+    "_buffer", "_real_url", "next_h", "real_timeout",
 ]  # fmt: skip
 PROGRAM = """
 import asyncio, aiohttp, fetchcache, fetchcache.http

@@ -87,6 +87,7 @@ async def play(origin, now, seed, options):
     ]  # fmt: skip
     paths = ["/"] * 8 + [
         "/#top",
+        "/#a%20b é",
         "/#",
         "/?utm_id=1",
         "/a/b",
