@@ -133,10 +133,10 @@ def test_a_result_of_several_texts():
     ("arguments", "label"),
     [
         ({}, "t()"),
-        ({"path": "/work/project/src/models/user.py", "limit": 50}, "t(user.py)"),
+        ({"path": "/srv/project/src/models/user.py", "limit": 50}, "t(user.py)"),
         ({"limit": 50, "path": "a.py"}, "t(a.py, limit=50)"),
         ({"file_text": "first\nsecond", "command": "edit", "path": "a.py"}, "t(a.py, edit)"),
-        ({"command": "cd /work/project && python -m pytest -x"}, "t(... python -m pytest -x)"),
+        ({"command": "cd /srv/project && python -m pytest -x"}, "t(... python -m pytest -x)"),
         ({"text": "two\nlines"}, "t(two lines)"),
         ({"query": "x), 9 results back]"}, "t(x), 9 results_back])"),
         ("not an object", "t(not an object)"),
@@ -147,7 +147,7 @@ def test_a_call_is_named_by_its_telling_arguments(arguments, label):
 
 
 def test_short_repeats_stay():
-    text = "File written.\n[exit code 0]\n[working directory: /work/project/src]\n[took 0 s]"
+    text = "File written.\n[exit code 0]\n[working directory: /srv/project/src]\n[took 0 s]"
     assert shortened(text, text) == [text, text]
 
 
