@@ -14,7 +14,7 @@ from fetchcache.keys.url import TRACKING_TAGS, redact
 
 PIECES = [
     *"//.?&=#;+ @:%\\\t\n\x01\xa0é|aA~", "..", "%2e", "%2F", "%20", "%41", "%e9", "%C3%A9", "%4",
-    "%25", "%2B", "%7E", "utm_id=x", "\udce9", "%ED%B3%A9",
+    "%25", "%2B", "%7E", "utm_id=x", "%ED%B3%A9",
 ]  # fmt: skip
 pieces = st.lists(st.sampled_from(PIECES), max_size=6)
 
@@ -40,6 +40,11 @@ def test_one_edit_keeps_the_key_only_if_the_same_is_sent(pieces, fold_slash):
             url = "".join(["http://h/", *pieces[:at], edit, *pieces[at:]])
             other = seen.setdefault(rules.key(url), url)
             assert folded(url, fold_slash) == folded(other, fold_slash), (url, other)
+
+
+def test_a_lone_surrogate_is_neither_its_escape_nor_nothing():
+    """What yarl sends for one depends on its version, so it can't be the judge here."""
+    assert len({url_key(f"http://h/a{it}") for it in ("\udce9", "%ED%B3%A9", "%E9", "")}) == 4
 
 
 def test_space_before_a_url_folds_and_space_after_it_does_not():
