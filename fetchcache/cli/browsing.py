@@ -8,7 +8,7 @@ from yarl import URL
 
 from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.fetching import Page, page_of
-from fetchcache.http.messages import REDIRECTS, with_field
+from fetchcache.http.messages import REDIRECTS, with_fields
 from fetchcache.http.variants import HARMLESS_HEADERS
 from fetchcache.keys.addresses import web_url
 
@@ -56,7 +56,7 @@ def _spell_out_location(response: ClientResponse) -> None:
         with suppress(ValueError):  # aiohttp says what is wrong with it
             url = web_url(urljoin(str(response.url), location), "a URL")
             fields = response.headers, response.raw_headers
-            compat.set_headers(response, with_field(fields, "Location", str(url)))
+            compat.set_headers(response, with_fields(fields, {"Location": str(url)}))
 
 
 def _is_same_site(asked: URL, sent: URL) -> bool:

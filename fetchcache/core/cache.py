@@ -84,13 +84,12 @@ class Cache:
             return await self.get_stored(key, loader)
         setbacks = 0  # the times that it waited on another call, only for that to fail
         while True:
+            if (tier := self.tier) is not None and clock.monotonic() >= self.trusted_until:
+                await tier.catch_up()
             records = None if refresh else self.tables.get(key.table)
             record = records.get(key.row) if records else None
-            if (tier := self.tier) is not None and (
-                clock.monotonic() >= self.trusted_until
-                or (record is None and tier.may_read_ahead(loader, refresh))
-            ):
-                record = await self._look_again(tier, key, loader, refresh)
+            if tier is not None and tier.expects_hits and loader.eager and not (record or refresh):
+                record = await tier.read_ahead(key, loader)
             if record is not None and (outcome := self._serve(record, key, loader, True)):
                 return loader.answer(record, outcome)
             table = self.flights.tables.get(get_running_loop()) or self.flights.here()
@@ -102,7 +101,7 @@ class Cache:
                 work = self.loading.work(key, loader, refresh, may_list)
                 flight = Flight(table, key, loader, may_list)
                 # Not within another flight, where a long chain of calls would overflow the stack.
-                at_once = CAN_START_AT_ONCE and not inside and getattr(loader, "eager", False)
+                at_once = CAN_START_AT_ONCE and not inside and loader.eager
                 leader, waiting = loader, flight.wait(loader, work, at_once)
             else:
                 leader, waiting = flight.loader, flight.wait(loader)
@@ -127,17 +126,6 @@ class Cache:
             if found is not None:
                 record, outcome = found
                 return loader.answer(record, outcome)
-
-    async def _look_again(
-        self, tier: Tier, key: CacheKey, loader: Loader[Any], refresh: bool
-    ) -> Record | None:
-        """What memory has once it has caught up, or else what a plain read of the store finds."""
-        if clock.monotonic() >= self.trusted_until:
-            await tier.catch_up()
-        record = None if refresh else self.memory.get(key)
-        if record is None and tier.may_read_ahead(loader, refresh):
-            return await tier.read_ahead(key, loader.codec)
-        return record
 
     def _after_failure(
         self, key: CacheKey, loader: Loader[Any], leader: Any, error: Exception, refresh: bool

@@ -16,7 +16,7 @@ class CallLoader:
 
     __slots__ = ()
 
-    eager = True  # whether its work may begin within its caller's turn of the loop
+    eager = True
 
     @property
     def local(self) -> bool:

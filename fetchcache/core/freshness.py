@@ -57,5 +57,5 @@ def judge(record: Record, limits: Limits, now: float) -> Verdict:
 
 def seconds_left(record: Record, limits: Limits, now: float) -> float:
     """How much longer it is fresh for this caller. Below 0, how long it has been stale."""
-    left = limits.ttl - (now - record.born)
-    return left if record.expires is None else min(left, record.expires - now)
+    left, expires = limits.ttl - (now - record.born), record.expires
+    return left if expires is None or left < expires - now else expires - now  # `min` is slow

@@ -49,6 +49,10 @@ class Loader(Protocol[T_co]):
     """One call's way to get a value: a function with its arguments, or an HTTP request."""
 
     @property
+    def eager(self) -> bool:
+        """Whether its work may begin sooner or later than in the loop's next turn."""
+
+    @property
     def private(self) -> bool:
         """Whether to stay out of a store altogether."""
 
@@ -90,6 +94,8 @@ class TierLease(Protocol):
 class Tier(Protocol):
     """A store beneath memory. It reads, leases and fills; the cache judges."""
 
+    expects_hits: bool  # whether it is worth a `read_ahead` before a flight is started
+
     async def catch_up(self) -> None:
         """Make the cache forget what other workers have changed, and move its `trusted_until`."""
 
@@ -101,10 +107,7 @@ class Tier(Protocol):
 
     async def read(self, key: CacheKey, codec: RecordCodec) -> Record | None: ...
 
-    def may_read_ahead(self, loader: Loader[Any], refresh: bool) -> bool:
-        """Whether a hit is likely enough to try `read_ahead` before a flight is started."""
-
-    async def read_ahead(self, key: CacheKey, codec: RecordCodec) -> Record | None:
+    async def read_ahead(self, key: CacheKey, loader: Loader[Any]) -> Record | None:
         """Bring a record into memory with no flight, unless anything changes meanwhile."""
 
     async def put(self, record: Record, codec: RecordCodec) -> None:

@@ -14,7 +14,7 @@ from fetchcache.documents import media
 from fetchcache.documents.bodies import read_body
 from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.fetching import Page, page_of
-from fetchcache.http.messages import target, with_field
+from fetchcache.http.messages import target, with_fields
 
 _LONGEST_DELAY = 10  # seconds: after longer, it is a page to read that later reloads or logs out
 _SEARCHED = 128 * 1024
@@ -41,7 +41,7 @@ class Refreshes:
         if (url := _destination(response, body)) is not None:
             self.followed.append(page)
             response.status = 302
-            fields = with_field((response.headers, response.raw_headers), "Location", str(url))
+            fields = with_fields((response.headers, response.raw_headers), {"Location": str(url)})
             compat.set_headers(response, fields)
         return response
 

@@ -78,8 +78,8 @@ class Fetcher:
         self.private = private
         self.local = local
         grace = max(stale_if_error, stale_while_revalidate)
-        self.codec = _SizingCodec(function, copy, grace, **codec_options)
-        self.codec.size = size
+        make_codec = ValueCodec if size is None else partial(_SizingCodec, size)
+        self.codec: ValueCodec = make_codec(function, copy, grace, **codec_options)
         # Its decorator's way to make a call safe for the background.
         self.in_background: Callable[[Any, Record], Any] | None = None
         self._limits = Limits(ttl or inf, stale_while_revalidate, stale_if_error)
@@ -110,12 +110,13 @@ class Fetcher:
 class _SizingCodec(ValueCodec):
     """Applies `size=` to the values that come from a store, too."""
 
-    size: Callable[[Any], int] | None = None
+    def __init__(self, size: Callable[[Any], int], *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._size = size
 
     def decode(self, key: CacheKey, data: memoryview) -> Record:
         record = super().decode(key, data)
-        if self.size is not None:
-            record.size = _checked_size(self.size(record.read()))
+        record.size = _checked_size(self._size(record.read()))
         return record
 
 

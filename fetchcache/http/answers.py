@@ -17,7 +17,7 @@ from fetchcache.core.record import KEEP
 from fetchcache.http import rfc9111
 from fetchcache.http.loader import OriginLoader
 from fetchcache.http.lookup import Lookup
-from fetchcache.http.messages import Fields, Response, with_cache_status, with_field
+from fetchcache.http.messages import Fields, Response, with_cache_status, with_fields
 from fetchcache.http.records import ResponseRecord
 from fetchcache.http.sharing import MEMORY, STORE
 from fetchcache.http.transport import LiveResponse
@@ -49,11 +49,11 @@ class Answer:
         status = self.cache_status()
         if self.response.attempts:  # so that `retrying()` can tell, and doesn't retry it again
             status += f"; attempts={self.response.attempts}"
-        fields = with_cache_status(self._own_fields(), status)
-        return fields if self.location is None else with_field(fields, "Location", self.location)
+        fields = self._labelled(status)
+        return fields if self.location is None else with_fields(fields, {"Location": self.location})
 
-    def _own_fields(self) -> Fields:
-        return self.response.headers, self.response.raw_headers
+    def _labelled(self, status: str) -> Fields:
+        return with_cache_status((self.response.headers, self.response.raw_headers), status)
 
     def discard(self) -> None:
         """Let go of an answer that its caller won't get."""
@@ -116,10 +116,11 @@ class CachedAnswer(Answer):
             return super().fields()
         return hit_fields(self.record, self.lookup.by_origin, self._client_id())
 
-    def _own_fields(self) -> Fields:
+    def _labelled(self, status: str) -> Fields:
+        response, client_id = self.response, self._client_id()
         if self.outcome is LOADED or self.outcome is JOINED:
-            return _without_others_cookies(self.response, self._client_id())
-        return _as_reused(self.response, self.lookup.by_origin, self._client_id())
+            return with_cache_status(_without_others_cookies(response, client_id), status)
+        return _as_reused(response, self.lookup.by_origin, client_id, status)
 
     def _client_id(self) -> str:
         return self.response.jar and self.lookup.transport.client_id()
@@ -131,15 +132,14 @@ def hit_fields(record: ResponseRecord, by_origin: bool, client_id: str) -> Field
     age = response.initial_age + clock.wall() - response.received_at
     case = (age // 1, response.jar == client_id)
     if record.hit_fields is None or record.hit_fields[0] != case:
-        fields = with_cache_status(_as_reused(response, by_origin, client_id), "hit")
-        record.hit_fields = case, fields
+        record.hit_fields = case, _as_reused(response, by_origin, client_id, "hit")
     return record.hit_fields[1]
 
 
-def _as_reused(response: Response, by_origin: bool, client_id: str) -> Fields:
+def _as_reused(response: Response, by_origin: bool, client_id: str, status: str) -> Fields:
     hidden = rfc9111.connection_fields(response.headers) if by_origin else frozenset()
     fields = _without_others_cookies(response, client_id, hidden)
-    return with_field(fields, "Age", str(int(response.age())))
+    return with_cache_status(fields, status, response.age())
 
 
 def _without_others_cookies(

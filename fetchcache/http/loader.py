@@ -36,6 +36,8 @@ class Abandoned(Exception):
 class OriginLoader:
     """One caller's request, as the cache loads it."""
 
+    eager = False  # its caller has looked at the flights, and a wait would outdate that
+
     # Most loaders meet a hit, and never set these.
     flight: Flight | None = None
     requested_at = math.inf

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from multidict import CIMultiDict, CIMultiDictProxy
@@ -29,6 +30,9 @@ class Body(Enum):
     NONE = "none"
     BYTES = "bytes, which can be sent again"
     STREAM = "a file, a form with files or a generator"
+
+
+NO_BODY, BYTES, STREAM = Body
 
 
 class Route(NamedTuple):
@@ -107,19 +111,31 @@ def fields_of(items: Iterable[tuple[str, str]]) -> Fields:
     return headers, tuple([(encoded(name), encoded(value)) for name, value in headers.items()])
 
 
-def with_field(fields: Fields, name: str, value: str) -> Fields:
+def headers_of(raw: RawHeaders) -> CIMultiDictProxy[str]:
+    """Decodes them all in one call, at a third of the cost."""
+    texts = decoded(b"\n".join(chain.from_iterable(raw))).split("\n")
+    if len(texts) != 2 * len(raw):  # there are none, or one holds a line break
+        texts = list(map(decoded, chain.from_iterable(raw)))
+    return CIMultiDictProxy(CIMultiDict(zip(texts[::2], texts[1::2])))  # noqa: B905
+
+
+def with_fields(fields: Fields, new: dict[str, str]) -> Fields:
     headers, raw = fields[0].copy(), fields[1]
-    raw_name = name.encode()
-    if name in headers:
-        raw = tuple([pair for pair in raw if pair[0].lower() != raw_name.lower()])
-    headers[name] = value
-    return CIMultiDictProxy(headers), (*raw, (raw_name, encoded(value)))
+    for name, value in new.items():
+        raw_name = name.encode()
+        if name in headers:
+            raw = tuple([pair for pair in raw if pair[0].lower() != raw_name.lower()])
+        headers[name] = value
+        raw += ((raw_name, encoded(value)),)
+    return CIMultiDictProxy(headers), raw
 
 
-def with_cache_status(fields: Fields, status: str) -> Fields:
+def with_cache_status(fields: Fields, status: str, age: float | None = None) -> Fields:
     """RFC 9211: each cache adds itself after those nearer the origin."""
-    members = [*fields[0].getall("Cache-Status", ()), f"fetchcache; {status}"]
-    return with_field(fields, "Cache-Status", ", ".join(members))
+    members = ", ".join([*fields[0].getall("Cache-Status", ()), f"fetchcache; {status}"])
+    new = {} if age is None else {"Age": str(int(age))}
+    new["Cache-Status"] = members
+    return with_fields(fields, new)
 
 
 def origin_of(url: URL) -> str:

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import cache
 from itertools import chain
-from typing import TYPE_CHECKING
-
-from multidict import CIMultiDict, CIMultiDictProxy
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fetchcache.core.key import CacheKey
 from fetchcache.core.record import Record
 from fetchcache.http import rfc9111, tags
 from fetchcache.http.lookup import Lookup
-from fetchcache.http.messages import Fields, Response, SetCookie, decoded, encoded
+from fetchcache.http.messages import (
+    Fields,
+    RawHeaders,
+    Response,
+    SetCookie,
+    decoded,
+    encoded,
+    headers_of,
+)
 from fetchcache.http.sharing import EVERYONE, STORE, Sharing
 
 if TYPE_CHECKING:
@@ -60,7 +67,7 @@ class ResponseRecord(Record):
 
 
 class ResponseCodec:
-    """Responses as MessagePack: ten fields, and after them a map that format 1 doesn't have."""
+    """Responses as MessagePack."""
 
     __slots__ = ("_lookup",)
 
@@ -81,7 +88,7 @@ class ResponseCodec:
         if rfc9111.validators(it.headers):
             grace = max(grace, _REVALIDATION_SECONDS, self._lookup.cache.ttl or 0.0)
         raw = [pair for pair in it.raw_headers if not pair[0].lower().startswith(b"set-cookie")]
-        line = (tuple(it.version), it.status, encoded(it.reason))
+        line = (it.version, it.status, encoded(it.reason))
         more = {
             "peer": it.peer,
             "tags": record.tags,
@@ -89,26 +96,44 @@ class ResponseCodec:
             "set_cookies": [(encoded(n), encoded(p), bool(v)) for n, p, v in it.set_cookies],
         }
         times = (it.received_at, record.initial_age)
-        fields = (*line, raw, *times, it.chunk_ends, it.slash, it.vary, it.body, more)
+        fields = _Stored(*line, tuple(raw), *times, it.chunk_ends, it.slash, it.vary, it.body, more)
         return msgpack.encode(fields), grace
 
     def decode(self, key: CacheKey, data: memoryview) -> Record:
-        from msgspec import msgpack
-
-        fields = msgpack.decode(data)
-        version, status, reason, raw, received_at, age, ends, slash, vary, body = fields[:10]
-        raw = tuple(map(tuple, raw))
-        headers = CIMultiDictProxy(CIMultiDict([(decoded(n), decoded(v)) for n, v in raw]))
-        line = (tuple(version), status, decoded(reason))
-        response = Response(*line, headers, raw, received_at, age, body, tuple(ends), slash, vary)
+        it = _decoder()(data)
+        response = Response(
+            it.version, it.status, decoded(it.reason), headers_of(it.raw), it.raw, it.received_at,
+            it.initial_age, it.body, it.chunk_ends, it.slash, it.vary,
+        )  # fmt: skip
         record = ResponseRecord(key, response, EVERYONE, self._lookup.by_origin)
-        if len(fields) == 10:
+        if (more := it.more) is None:
             record.tags = tags.of_response(self._lookup, response)
             return record
-        more = fields[10]
         record.tags, record.requested_at = tuple(more["tags"]), more["requested_at"]
         response.peer = more["peer"]
-        response.set_cookies = tuple(
-            [SetCookie(decoded(n), decoded(p), "*" * held) for n, p, held in more["set_cookies"]]
-        )
+        for name, path, held in more["set_cookies"]:
+            response.set_cookies += (SetCookie(decoded(name), decoded(path), "*" * held),)
         return record
+
+
+class _Stored(NamedTuple):
+    """The fields of a stored response, in their order."""
+
+    version: tuple[int, int]
+    status: int
+    reason: bytes
+    raw: RawHeaders
+    received_at: float
+    initial_age: float
+    chunk_ends: tuple[int, ...]
+    slash: bool
+    vary: dict[str, str]
+    body: bytes
+    more: dict[str, Any] | None = None  # format 1 doesn't have it
+
+
+@cache
+def _decoder() -> Callable[[memoryview], _Stored]:
+    from msgspec import msgpack
+
+    return msgpack.Decoder(_Stored).decode

@@ -64,8 +64,17 @@ async def respond(lookup: Lookup) -> Answer:
         return await _from_what_is_kept(lookup)
     if lookup.variant.obstacle or not lookup.limits.ttl:
         return await _pass_through(lookup)
-    if lookup.cache.tier is not None:
-        await lookup.cache.catch_up()
+    if (tier := lookup.cache.tier) is not None:
+        if clock.monotonic() >= lookup.cache.trusted_until:
+            await tier.catch_up()
+        if tier.expects_hits and not (record or lookup.refresh):
+            record = await tier.read_ahead(lookup.key, OriginLoader(lookup))  # type: ignore[assignment]
+            if record is not None and is_plain_hit(lookup.cache, record, lookup.limits):
+                return _serve(lookup, record, HIT)
+    return await _follow_steps(lookup)
+
+
+async def _follow_steps(lookup: Lookup) -> Answer:
     known, loader = _look(lookup), None
     while True:
         step, names = decide(lookup, known)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fetchcache.http import cookies, rfc9111
 from fetchcache.http.config import Config
-from fetchcache.http.messages import Body, Request
+from fetchcache.http.messages import NO_BODY, Request
 from fetchcache.support.hashing import digest
 
 # Any other header may be a credential: there is no list of every name for an API key.
@@ -47,7 +47,7 @@ class Variant(NamedTuple):
 
 def variant_of(request: Request, config: Config, by_origin: bool) -> Variant:
     """Most requests repeat a few sets of headers, so each is worked out once."""
-    if request.body is not Body.NONE or request.body_hash:
+    if request.body is not NO_BODY or request.body_hash:
         return _variant(request, config, by_origin)
     shape = (request.method, request.route, request.decompress, by_origin, *request.headers.items())
     found: Variant | None = config.variants.get(shape)
@@ -88,7 +88,7 @@ def _obstacle(request: Request) -> str:
     if not request.body_hash:
         if request.method not in ("GET", "HEAD"):
             return "method"
-        if request.body is not Body.NONE:
+        if request.body is not NO_BODY:
             return "body"
     if request.route.is_signed_unseen:
         return "digest-auth"

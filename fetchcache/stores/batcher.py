@@ -70,7 +70,7 @@ class Batcher:
 
     def ask(self, operation: Operation | Clear) -> asyncio.Future[Any]:
         """The operation's result, or `StoreUnavailable`. Cancelling doesn't stop it."""
-        future = self.loop.create_future()
+        future: asyncio.Future[Any] = asyncio.Future(loop=self.loop)
         self.post(operation, future)
         return future
 

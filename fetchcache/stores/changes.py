@@ -20,7 +20,7 @@ from threading import RLock
 from typing import Any
 
 from fetchcache.core.cache import Cache
-from fetchcache.core.key import CacheKey
+from fetchcache.core.key import EVERY_VARIANT, CacheKey
 from fetchcache.stores import labels
 from fetchcache.stores.batcher import Batcher
 from fetchcache.stores.health import StoreUnavailable
@@ -192,7 +192,7 @@ class ChangeLog:
             tag, moment = change.split()
             cache.forget_tag(tag, float(moment))
         elif key := self._watched.get(change):
-            cache.forget(key)
+            cache.forget(key.with_variant(EVERY_VARIANT) if key.variant else key)
 
     def _start_afresh(self, batcher: Batcher, gap: Gap) -> None:
         self._cache.forget_tables()

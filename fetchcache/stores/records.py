@@ -15,7 +15,7 @@ from fetchcache.stores.changes import ChangeLog
 from fetchcache.stores.envelope import Facts, Head
 from fetchcache.stores.labels import Label
 from fetchcache.stores.lease import Lease
-from fetchcache.stores.protocol import FOREVER, Filled, Found, Marked, ReadMark
+from fetchcache.stores.protocol import FOREVER, Address, Filled, Found, Marked, Read, ReadMark
 from fetchcache.support import clock
 
 _OFF_LOOP_BYTES = 2 * 1024 * 1024  # compressing more would hold up the loop for over 10 ms
@@ -28,6 +28,14 @@ class Records:
         self._cache = cache
         self._changes = changes
         self._warned_of: set[Hashable] = set()
+
+    async def read(
+        self, batcher: Batcher, address: Address, key: CacheKey, codec: RecordCodec
+    ) -> Record | None:
+        """A plain read, and then `load`. Raises `StoreUnavailable`."""
+        asked_at = clock.monotonic()
+        found = await batcher.ask(tuple.__new__(Read, (address, self._cache.offline)))
+        return found and await self.load(batcher, key, codec, found, asked_at)
 
     async def load(
         self, batcher: Batcher, key: CacheKey, codec: RecordCodec, found: Found, asked_at: float

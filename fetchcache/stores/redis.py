@@ -1,7 +1,7 @@
 """The store for many machines: Redis or Valkey, alone or as a cluster.
 
-A batch is one script call, and one MGET for the values, which are dear to pass through Lua. On a
-cluster it is one such pair for each hash tag, all in one pipeline.
+A batch is one script call, and one MGET for the values, which are dear to pass through Lua
+unless they are small. On a cluster it is one such pair for each hash tag, all in one pipeline.
 """
 
 import asyncio
@@ -27,6 +27,7 @@ from fetchcache.stores.protocol import (
     Backend,
     Bulk,
     Changes,
+    Found,
     Glimpse,
     Kind,
     Log,
@@ -44,6 +45,10 @@ from fetchcache.stores.redis_steps import Step, ms
 
 _SCRIPT = files(__package__).joinpath("redis.lua").read_bytes()
 _SCRIPT_SHA = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
+_READ_SCRIPT = b"""local found = redis.call('MGET', unpack(KEYS))
+for at = 1, #KEYS do found[#KEYS + at] = redis.call('PTTL', KEYS[at]) end
+return found"""
+_SMALL_BYTES = 4096
 _FORMAT_KEY = "fetchcache:format"
 _HAD_FORMAT_1 = "2, and 1 before"
 _OUR_KEY = re.compile(rb"fetchcache:([0-9a-f]{32}):\{([0-9a-f]{32})\}:[vlm]:([0-9a-f]*)")
@@ -70,6 +75,7 @@ class RedisBackend:
         self._settings = (self._channel, *map(ms, times))
         self._link: Any = None
         self._is_upgraded = False
+        self._values_are_small = False  # going by the last batch of reads
 
     async def open(self, create: bool = True) -> None:
         where = urlsplit(self._url).netloc.rpartition("@")[2]
@@ -116,11 +122,23 @@ class RedisBackend:
         if isinstance(first := operations[0], _BULK):
             return [await self._run_bulk(first)]
         if set(map(type, operations)) == {Read}:  # as nearly every batch of a resumed job is
-            return await self._run_unlogged(operations)
+            keys = self._values_are_small and redis_steps.plain_keys(self._session, operations)
+            found = await (self._read_small(keys) if keys else self._run_unlogged(operations))
+            largest = max([len(it.data) for it in found if it], default=0)
+            self._values_are_small = largest <= _SMALL_BYTES and not self._cluster
+            return found
         batch: list[Any] = list(takewhile(lambda it: type(it) not in _BULK, operations))
         if not self._is_upgraded and any(type(it) in redis_steps.FORMAT_2 for it in batch):
             await self._upgrade()
         return await self._run_operations(batch)
+
+    async def _read_small(self, keys: list[str]) -> list[Found | None]:
+        """In one command. If a value turns out large, that only costs time."""
+        (reply,) = await self._execute([("EVAL", _READ_SCRIPT, len(keys), *keys)])
+        return [
+            tuple.__new__(Found, (data, life / 1000)) if data is not None and life > 0 else None
+            for data, life in zip(reply, reply[len(keys) :], strict=False)
+        ]
 
     async def _run_unlogged(self, batch: Sequence[Any]) -> list[Any]:
         replies = await self._run_steps([redis_steps.step(self._session, it) for it in batch])

@@ -1,5 +1,6 @@
 """Each operation as a step of redis.lua, and the script's answer as the operation's result."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fetchcache.stores.protocol import (
@@ -57,6 +58,12 @@ def step(session: str, operation: Addressed | Mark | ReadMark | Turn) -> Step:
         return tuple.__new__(Step, (line, keys, True, None))  # at a third of the usual cost
     index = f"{stem}:i:" if member or isinstance(operation, Drop) else value
     return _on_lease(operation, (value, f"{stem}:l:{member}", index))
+
+
+def plain_keys(session: str, reads: Sequence[Any]) -> list[str] | None:
+    """The keys of their values, unless one is in a group, whose index would have a say."""
+    keys = [f"fetchcache:{session}:{{{group}}}:v:" for (group, member), _ in reads if not member]
+    return keys if len(keys) == len(reads) else None
 
 
 def _on_name(session: str, operation: Mark | ReadMark | Turn) -> Step:

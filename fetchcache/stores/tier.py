@@ -8,11 +8,10 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from fetchcache.core.cache import Cache
-from fetchcache.core.calls import CallLoader
 from fetchcache.core.events import log
 from fetchcache.core.key import EVERY_VARIANT, CacheKey
 from fetchcache.core.protocols import Loader, RecordCodec, TierLease
@@ -36,17 +35,22 @@ from fetchcache.stores.protocol import (
     Invalidation,
     Mark,
     Operation,
-    Read,
     Turn,
 )
 from fetchcache.stores.records import Records
-from fetchcache.support import clock
 from fetchcache.support.hashing import digest
 
 _WATCH_BYTES = 500
 MAX_OWED = 200_000
 # A plain read is cheaper than a claim, but a miss then costs one more round trip.
 READ_AFTER_HITS = 16
+
+_new = tuple.__new__  # at a third of the cost of a named tuple's own
+
+
+@lru_cache(maxsize=1024)
+def _member(variant: str) -> str:
+    return "" if variant == EVERY_VARIANT else digest(repr(variant))
 
 
 class StoreTier:
@@ -93,18 +97,18 @@ class StoreTier:
     def address(self, key: CacheKey, codec: RecordCodec | None) -> Address:
         """Where `key` lives in the store, which is part of the format."""
         if key.variant:
-            member = "" if key.variant == EVERY_VARIANT else digest(repr(key.variant))
-            return Address(digest(f"{self._session}{repr(key.table)!r}None"), member)
+            member = _member(key.variant)
+            return _new(Address, (digest(f"{self._session}{repr(key.table)!r}None"), member))
         assert codec is not None
         name = codec.store_name(key.namespace)
-        return Address(digest(f"{self._session}{name!r}{key.name!r}"), "")
+        return _new(Address, (digest(f"{self._session}{name!r}{key.name!r}"), ""))
 
     def watch(self, key: CacheKey, codec: RecordCodec) -> None:
         self.watched_address(key, codec)
 
     def watched_address(self, key: CacheKey, codec: RecordCodec) -> Address:
         address = self.address(key, codec)
-        self.changes.watch(address.group, key.with_variant(EVERY_VARIANT) if key.variant else key)
+        self.changes.watch(address.group, key)
         return address
 
     async def catch_up(self) -> None:
@@ -147,22 +151,19 @@ class StoreTier:
         self._hits_in_a_row = self._hits_in_a_row + 1 if was_hit else 0
         self.expects_hits = self._hits_in_a_row >= READ_AFTER_HITS
 
-    def may_read_ahead(self, loader: Loader[Any], refresh: bool) -> bool:
-        """Only for a plain call: a batch or a request has made plans that a wait would outdate."""
-        is_plain = self.expects_hits and isinstance(loader, CallLoader) and loader.eager
-        return is_plain and not (refresh or loader.private)
-
-    async def read_ahead(self, key: CacheKey, codec: RecordCodec) -> Record | None:
+    async def read_ahead(self, key: CacheKey, loader: Loader[Any]) -> Record | None:
         """Bring a record into memory with no flight, unless anything changes meanwhile."""
         cache, changes = self._cache, self.changes
-        if cache.closed or cache.flights.here().find(key):
+        if cache.closed or loader.private:
             return None
+        batcher, codec = self.batcher(), loader.codec
         address, version = self.address(key, codec), changes.version
-        if address in self._reading_ahead:  # the rest of a crowd share a flight
-            return None
+        flights = cache.flights.tables.get(batcher.loop)
+        if address in self._reading_ahead or (flights and flights.find(key)):
+            return None  # the rest of a crowd share a flight
         self._reading_ahead.add(address)
         try:
-            record = await self._read(address, key, codec)
+            record = await self.records.read(batcher, address, key, codec)
         except StoreUnavailable:
             record = None
         finally:
@@ -173,23 +174,19 @@ class StoreTier:
             newer = cache.memory.get(key)  # which a flight, if one started now, would overwrite
             if newer or record is None or changes.version != version or cache.closed:
                 return newer
+            if record.tags and cache.dropped.since(record.requested_at, record.tags):
+                return None
             changes.watch(address.group, key)
             cache.memory.put(record)
         return record
 
     async def read(self, key: CacheKey, codec: RecordCodec) -> Record | None:
         try:
-            return await self._read(self.address(key, codec), key, codec)
+            return await self.records.read(self.batcher(), self.address(key, codec), key, codec)
         except StoreUnavailable:
             if self._cache.offline:  # it has no fetch to fall back on, so this is no mere miss
                 raise StoreError(f"the store failed ({self.health.cause})") from None
             return None
-
-    async def _read(self, address: Address, key: CacheKey, codec: RecordCodec) -> Record | None:
-        """Raises `StoreUnavailable`."""
-        batcher, asked_at = self.batcher(), clock.monotonic()
-        found = await batcher.ask(Read(address, self._cache.offline))
-        return found and await self.records.load(batcher, key, codec, found, asked_at)
 
     async def write(
         self, record: Record, encoded: tuple[bytes, float] | None, lease: Lease, replaces: str

@@ -13,6 +13,7 @@ from aiohttp import web
 from fetchcache import Session
 from tests.helpers import check_invariants, until
 from tests.origin import text
+from tests.stores.helpers import always_read_ahead
 
 PATHS = ("/a", "/b", "/c")
 USERS = (None, None, "ann", "bob")
@@ -159,6 +160,8 @@ async def test_against_the_model(origin, connect, job, tier, seed):
         def open_session():
             session = Session(job, store=tier, ttl=600)
             stack.push_async_callback(session.aclose)
+            if tier and seed % 2:
+                always_read_ahead(session)
             return session
 
         world = World(random.Random(seed), origin, connect, open_session, bool(tier))

@@ -9,6 +9,12 @@ def start(session, call):
         return asyncio.create_task(call)
 
 
+def always_read_ahead(session):
+    """As in a long run of hits, whatever its reads find."""
+    session.cache.tier.note_claim = lambda was_hit: None
+    session.cache.tier.expects_hits = True
+
+
 def is_waiting(session):
     """Whether the store has told it that another worker holds a lease."""
     return any(batcher.wakers for batcher in session.cache.tier.batchers.values())

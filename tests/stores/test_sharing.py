@@ -4,7 +4,6 @@ import asyncio
 import math
 import os
 import time
-from random import Random
 
 import aiohttp
 import anyio
@@ -12,10 +11,9 @@ import pytest
 
 from fetchcache import Session, SessionClosedError, UnstorableError, cached_artifact
 from fetchcache.stores import sweep
-from fetchcache.stores.tier import READ_AFTER_HITS
 from tests.helpers import Gated, check_invariants, counting, until
 from tests.origin import outcome, text
-from tests.stores.helpers import changing, is_waiting, start
+from tests.stores.helpers import is_waiting, start
 
 
 async def test_entries_are_shared_by_id(worker, job):
@@ -270,73 +268,3 @@ async def test_a_turn_is_shared_and_never_raises(worker):
     assert (await two.cache.tier.turn("example.org", 100))[0] == pytest.approx(100, abs=30)
     await two.aclose()
     assert await two.cache.tier.turn("example.org", 100) is None
-
-
-async def test_a_run_of_hits_reads_plainly_and_still_fetches_each_miss_once(worker):
-    fetch, names = counting(namespace="n"), [str(number) for number in range(READ_AFTER_HITS + 2)]
-    writer, readers = worker(), [worker(), worker()]
-    await writer.put("stale", "old", namespace="n", ttl=1000)
-    for session in (writer, *readers, late := worker()):
-        for name in names:
-            await start(session, fetch(name))
-    assert await asyncio.gather(*(start(it, fetch("new")) for it in readers * 3)) == ["new"] * 6
-    assert await start(late, counting(namespace="n", ttl=1e-6)("stale")) == "stale"
-    assert (fetch.calls, late.cache.tier.expects_hits) == ([*names, "new"], False)
-
-
-@pytest.mark.parametrize("how", ["invalidate", "refresh", "put", "clear", "nothing"])
-async def test_a_plain_read_never_outlives_a_change_that_came_meanwhile(worker, now, how):
-    fetch, writer, reader = changing(), worker(), worker()
-    for session in (writer, reader):
-        for number in range(READ_AFTER_HITS):
-            await start(session, fetch(str(number)))
-    await start(writer, fetch("a"))
-    fetch.truth["a"] = "new"
-    change = {
-        "invalidate": lambda: fetch.invalidate("a"),
-        "refresh": lambda: fetch.refresh("a"),
-        "put": lambda: reader.put("a", "new", namespace="n"),
-        "clear": reader.clear,
-        "nothing": lambda: asyncio.sleep(0),
-    }[how]
-    await reader.cache.catch_up()
-    reading = start(reader, fetch("a"))
-    await asyncio.sleep(0)
-    assert not reader.cache.flights.here().running
-    await asyncio.gather(reading, start(reader, change()))
-    if how == "nothing":  # and it hears of other workers' changes as any other entry does
-        await start(writer, fetch.invalidate("a"))
-        now.advance(2.1)
-    assert await start(reader, fetch("a")) == "new"
-    check_invariants(reader)
-
-
-@pytest.mark.parametrize("seed", range(3))
-async def test_no_call_gets_a_value_older_than_its_workers_last_finished_change(worker, seed):
-    session, random, names = worker(max_bytes=6000), Random(seed), "abcdefgh"
-    fetch, finished = changing(), dict.fromkeys(names, 0)
-    fetch.truth = dict(finished)
-    session.cache.tier.note_claim = lambda was_hit: None
-    session.cache.tier.expects_hits = bool(seed)
-
-    async def change(name):
-        for version in range(1, 20):
-            fetch.truth[name] = version
-            await random.choice([
-                lambda: fetch.invalidate(name),
-                lambda: fetch.refresh(name),
-                lambda: session.put(name, fetch.truth[name], namespace="n"),
-                lambda: session.clear(namespace="n") if name == "a" else fetch.invalidate(name),
-            ])()  # fmt: skip
-            finished[name] = version
-
-    async def read():
-        while not changes.done():
-            least = finished[name := random.choice(names)]
-            assert await fetch(name) >= least
-            await asyncio.sleep(0)
-
-    with session.use():
-        changes = asyncio.gather(*map(change, names))
-        await asyncio.gather(changes, *(read() for _ in range(8)))
-    check_invariants(session)

@@ -18,7 +18,7 @@ from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.gated import Passage
 from fetchcache.http.aiohttp.live import AiohttpLive, Wire
 from fetchcache.http.lookup import Lookup
-from fetchcache.http.messages import SAFE_METHODS, Body
+from fetchcache.http.messages import SAFE_METHODS, STREAM
 from fetchcache.http.tokens import credentials_in
 from fetchcache.support import clock
 
@@ -178,4 +178,4 @@ def _as_error(response: ClientResponse) -> Exception | None:
 def _is_repeatable(lookup: Lookup) -> bool:
     request = lookup.request
     is_harmless = request.method in _IDEMPOTENT or request.is_read_only
-    return is_harmless and request.body is not Body.STREAM and "Upgrade" not in request.headers
+    return is_harmless and request.body is not STREAM and "Upgrade" not in request.headers

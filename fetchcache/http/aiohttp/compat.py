@@ -322,19 +322,26 @@ def blank(
 
 
 def begin(
-    response: ClientResponse, kept: Response, fields: Fields, flow: Any, read_bufsize: int
-) -> None:
+    response: ClientResponse,
+    kept: Response,
+    fields: Fields,
+    flow: Any,
+    read_bufsize: int,
+    kind: type[StreamReader] = StreamReader,
+) -> StreamReader:
     """Give a blank response its status and headers, and an empty `content` to be fed."""
-    version = kept.version
-    response.version = version if type(version) is HttpVersion else HttpVersion(*version)
+    if type(kept.version) is not HttpVersion:  # it has come from a store
+        kept.version = HttpVersion(*kept.version)
+    response.version = kept.version
     response.status, response.reason = kept.status, kept.reason
     response._headers, response._raw_headers = fields
-    response.content = StreamReader(flow, read_bufsize, timer=response._timer, loop=response._loop)
+    response.content = kind(flow, read_bufsize, timer=response._timer, loop=response._loop)
     if "Set-Cookie" in fields[0]:
         # To be read, but never put in the jar: that would roll it back.
         response._raw_cookie_headers = tuple(fields[0].getall("Set-Cookie"))
         response._cookies = response.cookies
         response._raw_cookie_headers = None
+    return response.content
 
 
 def attach(response: ClientResponse, connection: Any) -> None:

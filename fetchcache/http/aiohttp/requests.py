@@ -16,7 +16,7 @@ from aiohttp import (
 
 from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.transport import AiohttpTransport
-from fetchcache.http.messages import Body, Request, Route
+from fetchcache.http.messages import BYTES, NO_BODY, STREAM, Request, Route
 from fetchcache.http.variants import HARMLESS_HEADERS
 from fetchcache.support.identity import identity
 
@@ -29,9 +29,9 @@ _WHO_SIGNED = re.compile(r'\b(?:username\*?|realm)=(?:"(?:[^"\\]|\\.)*+"|[^\s,]*
 
 def request_from(transport: AiohttpTransport) -> Request:
     sent, settings = transport.request, transport.settings
-    body = Body.NONE
+    body = NO_BODY
     if sent.body:
-        body = Body.BYTES if isinstance(sent.body, BytesPayload) else Body.STREAM
+        body = BYTES if isinstance(sent.body, BytesPayload) else STREAM
     route = _route(sent, settings.read_until_eof)
     request = Request(
         sent.method, sent.url, sent.headers, body, route, settings.auto_decompress, transport
@@ -43,7 +43,7 @@ def request_from(transport: AiohttpTransport) -> Request:
 
 async def mark_read_only(request: Request, sent: ClientRequest) -> None:
     request.is_read_only = True
-    if request.body is not Body.STREAM:
+    if request.body is not STREAM:
         data = await sent.body.as_bytes() if sent.body else b""
         request.body_hash = sha256(data).hexdigest()
 

@@ -33,25 +33,34 @@ def deliver(answer: Answer) -> ClientResponse:
     response = _blank(answer)
     replay(response, answer.response, answer.fields(), transport_of(answer).settings.read_bufsize)
     if answer.outcome is HIT:
-        vars(response)["fetchcache_answer"] = answer
+        response.fetchcache_answer = answer  # type: ignore[attr-defined]
     return response
 
 
 def answer_of(response: ClientResponse) -> Answer | None:
     """What a hit was made from."""
-    return vars(response).get("fetchcache_answer")
+    return getattr(response, "fetchcache_answer", None)
 
 
 def replay(response: ClientResponse, kept: Response, fields: Fields, read_bufsize: int) -> None:
     """Make a blank response into a whole one."""
     if kept.chunk_ends:
         chunks = _ChunkFeeder(kept)
-        compat.begin(response, kept, fields, chunks, read_bufsize)
-        chunks.start(response.content)
+        chunks.start(compat.begin(response, kept, fields, chunks, read_bufsize))
     else:
-        compat.begin(response, kept, fields, _IDLE_FLOW, read_bufsize)
-        response.content.feed_data(kept.body, len(kept.body))
-        response.content.feed_eof()
+        content = compat.begin(response, kept, fields, _IDLE_FLOW, read_bufsize, _WholeBody)
+        content.feed_data(kept.body, len(kept.body))
+        content.feed_eof()
+
+
+class _WholeBody(StreamReader):
+    """A body that is all there, so that a read has nothing to wait for or to join."""
+
+    __slots__ = ()
+    _asyncio_future_blocking = None  # each release asks if it is a future, and a miss is slow
+
+    async def read(self, n: int = -1) -> bytes:
+        return self.read_nowait(-1) if n < 0 else await super().read(n)
 
 
 class _ChunkFeeder(compat.Flow):
@@ -105,8 +114,7 @@ class StreamingReader(compat.Flow):
         self._body = body
         self._callbacks: list[Callable[[], None]] = []
         self.response, buffer = _blank(answer), transport_of(answer).settings.read_bufsize
-        compat.begin(self.response, answer.response, answer.fields(), self, buffer)
-        self._content = self.response.content
+        self._content = compat.begin(self.response, answer.response, answer.fields(), self, buffer)
         if body.chunked:
             self._content.begin_http_chunk_receiving()
         compat.attach(self.response, self)

@@ -48,6 +48,7 @@ class _Target(NamedTuple):
     url: URL  # as it is sent, so with no fragment
     origin: str
     table: Hashable  # of its variants
+    real_url: URL
 
 
 class _Lesson(NamedTuple):
@@ -103,7 +104,9 @@ class Shortcut:
                 self._start_afresh(client)
             if not self._is_plain or (options != _AS_GET_CALLS and not _is_plain(options)):
                 return None
-            (sent, origin, table), real_url = self._target(client, url, options.get("params"))
+            params = options.get("params")
+            known = None if params or type(url) is not str else self._targets.get(url)
+            sent, origin, table, real_url = known or self._target(client, url, params)
             cache = self.caching.session_for(client).cache
             if (variants := cache.tables.get(table)) is None:
                 return None
@@ -166,28 +169,26 @@ class Shortcut:
         )
         self._state = compat.snapshot(client)
 
-    def _target(self, client: ClientSession, given: str | URL, params: Any) -> tuple[_Target, URL]:
+    def _target(self, client: ClientSession, given: str | URL, params: Any) -> _Target:
         """Links to one page often differ in their fragments alone."""
         page, _, fragment = given.partition("#") if type(given) is str else ("", "", "")
-        target = None if params else self._targets.get(page)
-        if target is not None and not fragment:
-            return target, target.url
-        if target is not None and _needs_no_escape(fragment):
-            return target, target.url.with_fragment(fragment)
+        known = self._targets.get(page) if fragment and not params else None
+        if known is not None and _needs_no_escape(fragment):
+            return _new_tuple(_Target, (*known[:3], known.url.with_fragment(fragment)))
         real_url = compat.build_url(client, given)
-        if target is not None:
-            return target, real_url
+        if known is not None:
+            return known._replace(real_url=real_url)
         real_url = real_url.extend_query(params) if params else real_url
         url = real_url.with_fragment(None) if real_url.raw_fragment else real_url
         if "@" in url.raw_authority:
             raise ValueError("aiohttp turns userinfo into a header")
         key = CacheKey(RESPONSES, self.caching.config.rules.key(str(url)), EVERY_VARIANT)
-        target = _Target(url, f"{url.scheme}://{url.raw_authority}", key.table)
+        parts = url, f"{url.scheme}://{url.raw_authority}", key.table
         if not params and 0 < len(page) <= _LONGEST_TARGET:
             if len(self._targets) >= _MAX_TARGETS:
                 self._targets.clear()
-            self._targets[page] = target
-        return target, real_url
+            self._targets[page] = _new_tuple(_Target, (*parts, url))
+        return _new_tuple(_Target, (*parts, real_url))
 
 
 def _is_plain(options: Mapping[str, Any]) -> bool:
