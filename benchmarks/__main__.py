@@ -13,6 +13,7 @@ SECTIONS = [
     "dedup",
     "http",
     "saving",
+    "politeness",
     "documents",
     "commands",
     "stores",

@@ -19,6 +19,7 @@ from tests import servers
 
 URLS = [f"https://example.com/articles/{number}" for number in range(20_000)]
 MISS_TARGET = 2 if sys.version_info >= (3, 13) else 1.5
+EAGER = {"eager_start": True} if sys.version_info >= (3, 12) else {}
 
 # Unbounded, and with no copying of results: each peer's fastest set-up.
 DECORATORS = {
@@ -26,6 +27,34 @@ DECORATORS = {
     "cachebox": lambda key: cachebox.cached(cachebox.Cache(0), key_maker=key, postprocess=None),
     "async-lru": lambda key: alru_cache(None, key=key),
 }
+
+
+def bare(key):
+    """The least that any decorator which fetches in a task must do. It guarantees nothing."""
+
+    def decorate(function):
+        values, flights = {}, {}
+
+        async def run(name, url):
+            value = values[name] = await function(url)
+            for waiter in flights.pop(name):
+                waiter.set_result(value)
+
+        async def call(url):
+            if (value := values.get(name := key(url))) is not None:
+                return value
+            loop = asyncio.get_running_loop()
+            waiter = asyncio.Future(loop=loop)
+            if name in flights:
+                flights[name].append(waiter)
+            else:
+                flights[name] = [waiter]
+                asyncio.Task(run(name, url), loop=loop, **EAGER)
+            return await waiter
+
+        return call
+
+    return decorate
 
 
 async def fetch(url):
@@ -100,7 +129,7 @@ async def bookkeeping(call):
     return used / len(URLS)
 
 
-def contenders(measure, make=as_function):
+def contenders(measure, make=as_function, decorators=DECORATORS):
     async def one(decorator):
         MEMOS[url_key].clear()
         for url in URLS:
@@ -108,7 +137,7 @@ def contenders(measure, make=as_function):
         async with Session():
             return await measure(make(decorator))
 
-    return {name: partial(one, decorator) for name, decorator in DECORATORS.items()}
+    return {name: partial(one, decorator) for name, decorator in decorators.items()}
 
 
 async def unseen(make_key, urls):
@@ -140,8 +169,9 @@ async def main():
             f"hit, {name} key", contenders(hit, partial(as_function, key=key)), "cachebox"
         )
     await compare("hit, method", contenders(method_hit, as_method), "cachebox")
-    await compare("miss, 100 workers", contenders(miss), "async-lru", MISS_TARGET)
-    await compare("join, 1,000 callers a key", contenders(join, lambda it: it), "async-lru", 2)
+    with_floor = partial(contenders, decorators=DECORATORS | {"a bare task": bare})
+    await compare("miss, 100 workers", with_floor(miss), "async-lru", MISS_TARGET)
+    await compare("join, 1,000 callers a key", with_floor(join, lambda it: it), "async-lru", 2)
 
     with servers.nginx(servers.MANUAL) as (site, log):
         internal, external = manual_links(site)

@@ -7,15 +7,11 @@ import asyncio
 import sys
 from collections import Counter
 from contextlib import suppress
-from functools import partial
 from html.parser import HTMLParser
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from threading import Thread
 from urllib.parse import urljoin
 
 import aiohttp
+from local_site import url_of
 from tqdm import tqdm
 from yarl import URL
 
@@ -96,32 +92,14 @@ async def crawl(start: str) -> None:
     print(REPORT.format_map(tally) + " (stopped at the limit of pages)" * (len(seen) >= MAX_PAGES))
 
 
-def main(target: str, scratch: Path) -> None:
-    if not target:
-        names = ["index", *(f"page{number}" for number in range(1, 20))]
-        spellings = ("{}.html", "./{}.html#top", "/{}.html?utm_source=menu")
-        menu = "".join(f'<a href="{it.format(name)}">' for name in names for it in spellings)
-        for name in names:
-            (scratch / f"{name}.html").write_text(f'{menu}<a href="/private.html">')
-        (scratch / "robots.txt").write_text("User-agent: *\nAllow: /\nDisallow: /private\n")
-    if not target.lower().startswith(("http://", "https://")):
-        if not Path(target or scratch, "index.html").is_file():
-            sys.exit(f"{target} is neither an http(s) URL nor a folder with an index.html")
-        files = partial(SimpleHTTPRequestHandler, directory=target or scratch)
-        files.func.log_message = ThreadingHTTPServer.handle_error = lambda *_: None
-        server = ThreadingHTTPServer(("127.0.0.1", 0), files)
-        Thread(target=server.serve_forever, daemon=True).start()
-        target = f"http://127.0.0.1:{server.server_port}/index.html"
-    try:
-        asyncio.run(crawl(target))
-    except ValueError as error:
-        sys.exit(f"can't crawl that URL: {error}")
-
-
 if __name__ == "__main__":
     if {"-h", "--help"} & set(sys.argv) or len(sys.argv) > 2:
         sys.exit(__doc__)
-    with TemporaryDirectory() as folder, suppress(KeyboardInterrupt):
-        main("".join(sys.argv[1:]), Path(folder))
-        sys.exit(0 if tally["pages"] else 1)
-    sys.exit(130)
+    try:
+        with url_of("".join(sys.argv[1:])) as url:
+            asyncio.run(crawl(url))
+    except ValueError as error:
+        sys.exit(f"can't crawl that: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(0 if tally["pages"] else 1)

@@ -1,33 +1,27 @@
-"""Every interface at its usual size and at ten times that, on asyncio and on uvloop."""
+"""Keys, the decorators and histories. Each case takes a scale, and gives seconds for a call."""
 
-import asyncio
 import os
 import random
 import string
-import tempfile
 import time
 from dataclasses import dataclass
 from functools import partial
-from unittest.mock import patch
 
-import aiohttp
-import uvloop
+import lxml.html
 
-from benchmarks.harness import each, row, shown, table, workers
-from benchmarks.http import read
+from benchmarks.harness import each, workers
 from fetchcache import (
     Guard,
     Session,
     cached_artifact,
+    dedupe_history,
     deduped,
     doi_key,
     query_key,
+    restore_history,
     retrying,
     url_key,
 )
-from fetchcache.documents import extract
-from fetchcache.http import wrap
-from tests import servers
 
 rng = random.Random(11)
 
@@ -104,27 +98,37 @@ async def guard(scale):
         return await commit(1)
 
 
-async def http(site, folder, hit, scale):
-    name = f"{scale}.bin"
-    with open(f"{folder}/{name}", "wb") as file:
-        file.write(os.urandom(20_000 * scale))
-    urls = [f"{site}/{name}?{n}" for n in range(300)]
-    async with wrap(aiohttp.ClientSession(), ttl=600) as client:
-        missed = await workers(20, partial(read, client), urls)
-        return await each(partial(read, client), urls) if hit else missed
+async def conversations(scale):
+    @deduped("t")
+    async def tool(name):
+        return "output " * 100
+
+    async def converse(id):
+        with session.conversation(id):
+            await tool("a"), await tool("a")
+
+    async with Session() as session:
+        return await each(converse, words(1000 * scale))
 
 
-def page(scale):
-    paragraphs = "".join(f"<p>{' '.join(words(80))}.</p>" for _ in range(20 * scale))
-    return f"<html><body><article>{paragraphs}</article></body></html>".encode()
+def history(scale):
+    """A file of 200 lines, read again after each of its edits."""
+    lines, messages = [" ".join(words(8)) for _ in range(200)], []
+    for _ in range(10 * scale):
+        lines[rng.randrange(200)] = " ".join(words(8))
+        messages.append({"role": "tool", "content": "\n".join(lines)})
+    return messages
 
 
-def cases(site, folder, redis):
+def cases(folder, redis):
     def rows(scale):
         return [{"name": name, "numbers": [1, 2]} for name in words(20 * scale)]
 
     def records(scale):
         return [Record(**fields) for fields in rows(scale)]
+
+    def tree(scale):
+        return lxml.html.fromstring("".join(f"<p>{word}</p>" for word in words(100 * scale)))
 
     def query_string(scale):
         return "&".join(f"{word}=%c3%A9{word}" for word in words(4 * scale))
@@ -157,6 +161,11 @@ def cases(site, folder, redis):
         "hit, list of dicts (by size)": calls(True, rows, 200),
         "miss, list of dicts (by size)": calls(False, rows, 200),
         "hit, mutable dataclasses (by size)": calls(True, records, 50),
+        "hit, an lxml tree (by size)": calls(True, tree, 50),
+        "miss, an lxml tree (by size)": calls(False, tree, 50),
+        "first hit, a dict as key (by entries)": calls(
+            True, wrapper=cached_artifact(key=lambda url: {"url": url, "fields": ["a", "b"]})
+        ),
         "miss (by entries)": calls(False),
         "miss, evicting (by entries)": calls(False, session=lambda: {"max_bytes": 100_000}),
         "miss, `retry` (by entries)": calls(False, retry=retrying()),
@@ -168,10 +177,11 @@ def cases(site, folder, redis):
             True, wrapper=deduped("t", verify=False), session=lambda: {"journal": True}
         ),
         "`Guard` (by calls)": guard,
-        "HTTP hit (by size)": partial(http, site, folder, True),
-        "HTTP miss (by size)": partial(http, site, folder, False),
-        "`extract`, HTML (by size)": plain(
-            partial(extract, url=site, content_type="text/html"), page, 3
+        "`deduped`, verified stub (by size)": calls(True, rows, 200, wrapper=deduped("t")),
+        "two calls in a conversation (by conversations)": conversations,
+        "`dedupe_history` (by length)": plain(dedupe_history, history, 3),
+        "`restore_history` (by length)": plain(
+            restore_history, lambda scale: dedupe_history(history(scale)), 3
         ),
         **{
             f"miss through {name} (by entries)": calls(
@@ -180,21 +190,3 @@ def cases(site, folder, redis):
             for name, url in stores.items()
         },
     }
-
-
-async def main():
-    table("one call of", "asyncio", "at 10x", "growth", "uvloop", "at 10x")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        patch.dict(os.environ, FETCHCACHE_STATE_DIR=folder),
-        servers.nginx(folder) as (site, _),
-        servers.redis() as (port, _),
-    ):
-        for name, measure in cases(site, folder, f"redis://127.0.0.1:{port}").items():
-            figures = [
-                sorted([await asyncio.to_thread(run, measure(scale)) for _ in range(3)])[1]
-                for run in (asyncio.run, uvloop.run)
-                for scale in (1, 10)
-            ]
-            cells = list(map(shown, figures))
-            row(name, *cells[:2], f"{figures[1] / figures[0]:.1f}x", *cells[2:])
