@@ -106,3 +106,39 @@ def test_markdown_keeps_an_articles_links_that_stand_alone():
 def test_a_link_left_open_does_not_make_a_menu_of_the_rest():
     story = page(f"<article>{paragraphs('Ann', 8)}<a href=/more>{paragraphs('Bob')}</article>")
     assert read(story).text == read(paragraphs("Ann", 8) + paragraphs("Bob")).text
+
+
+@pytest.mark.parametrize(
+    ("head", "tag"), [('<meta name="generator" content="makeinfo">', "b"), ("", "code")]
+)
+def test_a_reference_that_marks_no_content_keeps_its_signatures(head, tag):
+    entry = "<dt><{0}><a href=/t>grow{1}</a></{0}></dt><dd>{2}</dd>".format
+    entries = "".join(entry(tag, n, paragraphs("Ann", 1)) for n in range(6))
+    old = '<div class="deprecation-comment">Use sprout.</div>'
+    text = read(page(f"<div><dl>{entries}</dl></div>{old}", head)).text
+    assert [it for it in text.split("\n") if "grow" in it] == [f"grow{n}" for n in range(6)]
+    assert text.endswith("Use sprout.")
+
+
+@pytest.mark.parametrize("post", ["<article>{}</article>", '<div class="comment">{}</div>'])
+@pytest.mark.parametrize(
+    ("url", "head"),
+    [
+        ("http://h/r/kelp/comments/7/", STORY),
+        ("http://forum.h/7", ""),
+        ("http://h/7", '<script type="application/ld+json">{"@type": "QAPage"}</script>'),
+    ],
+)
+def test_a_thread_keeps_its_answers_however_short(post, url, head):
+    posts = f"<article>{paragraphs('Ann', 8)}</article>"
+    posts += post.format(paragraphs("Bob", 1)) + post.format("Use a net")
+    text = read(page(posts, head), url=url).text
+    assert text.endswith(read(paragraphs("Ann", 8) + paragraphs("Bob", 1)).text + "\nUse a net")
+
+
+def test_what_a_click_unfolds_is_content():
+    details = '<details><summary>More</summary><div style="display:none">Dive.</div></details>'
+    question = '<button id="q" aria-expanded="false">Is it cold?</button>'
+    answer = '<div role="region" aria-labelledby="q" hidden>Yes.</div>'
+    text = read(f"<main>{details}<div>{question}{answer}</div></main>").text
+    assert text == "More\nDive.\nIs it cold?\nYes."

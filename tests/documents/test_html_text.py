@@ -205,3 +205,94 @@ def test_tag_soup_loses_no_word(pieces, markdown):
         assert "no text" in str(error) or "binary" in str(error)
     if "<main>" not in pieces and "\0" not in pieces:
         assert text.count("word") >= pieces.count("word")
+
+
+HALF = '<span class="num">{}</span><span class="sr-only">/</span><span class="den">{}</span>'.format
+NOTE_MARK = '<sup class="ltx_note_mark">2</sup>'
+
+
+@pytest.mark.parametrize(
+    ("markup", "expected"),
+    [
+        (HALF(22, 7), "22/7"),
+        (f'3<span class="sr-only">+</span>{HALF(1, 2)}', "3+1/2"),
+        (HALF("a + b", "2c"), "(a + b)/(2c)"),
+        ('SO<span class="template-chem2-su"><span>2-</span><span>4</span></span>', "SO^{2-}_4"),
+        ("<span><sup>14</sup><br><sub>6</sub></span>C", "^14_{6}C"),
+        ('<span style="text-decoration: line-through">20</span> 15', "~~20~~ 15"),
+        ('<math alttext="a+%\nb=5\\%%\n+c"></math>', r"$a+b=5\%+c$"),
+        ('<math alttext="50% of 5\\$"></math>', r"$50% of 5\$$"),
+        (
+            f'in 10<span class="ltx_note">{NOTE_MARK}<span>{NOTE_MARK}'
+            '<span class="ltx_tag">2</span>Or so.</span></span> days',
+            "in 10 (note: Or so.) days",
+        ),
+        (
+            '<table class="ltx_equation ltx_eqn_table"><tr><td><math alttext="|x|"></math>'
+            '<td><math alttext="=1"></math><td>(3)</table>',
+            "$|x|$ $=1$ (3)",
+        ),
+        ("<pre>limit = 10<sup>5</sup>\nx<sub>i</sub></pre>", "limit = 10^{5}\nx_{i}"),
+        ("<label>pip</label><label>conda</label>", "pip conda"),
+    ],
+)
+def test_what_only_layout_shows_keeps_its_meaning(markup, expected):
+    assert text_of(f'<div class="mw-parser-output">{markup}</div>') == expected
+
+
+def test_a_papers_tables_keep_their_cells():
+    broken = '<table class="ltx_tabular"><tr><td>Top-1<tr><td>score</table>'
+    nested = f'<table class="ltx_tabular"><tr><td>Net<td>{broken}<td>F<tr><td>B<td><td>3</table>'
+    assert text_of(nested) == "| Net | Top-1 score | F |\n| B |  | 3 |"
+    cell = '<span class="ltx_td {}">{}</span>'.format
+    rows = cell("ltx_colspan_2", "All"), cell("", "91.2") + cell("", 88)
+    spans = "".join(f'<span class="ltx_tr">{row}</span>' for row in rows)
+    assert text_of(f'<span class="ltx_tabular">{spans}</span>') == "| All |  |\n| 91.2 | 88 |"
+
+
+@pytest.mark.parametrize(
+    ("icon", "name"),
+    [
+        ('<img src="y.svg" alt="yes">', "yes"),
+        ("<svg><title>yes</title></svg>", "yes"),
+        ('<i class="tick" aria-label="yes"></i>', "yes"),
+        ('<i class="tick"></i><span class="sr-only">yes</span>', "yes"),
+        ('<input type="checkbox" checked disabled>', "[x]"),
+        ('<img src="a.png" alt="a.png">', ""),
+    ],
+)
+def test_a_cell_that_shows_only_an_icon_has_its_name(icon, name):
+    assert text_of(f"<table><tr><td>Linux<td>{icon}</table>") == f"| Linux | {name} |"
+
+
+def test_code_under_a_file_name_has_no_line_numbers():
+    cells = '<td class="linenos"><pre>1\n2</pre><td class="code"><pre>if a:\n    b()</pre>'
+    table = f'<table class="highlighttable"><tr><th colspan="2">a.py<tr>{cells}</table>'
+    assert markdown_of(table) == "a.py\n\n```\nif a:\n    b()\n```"
+
+
+def test_a_diff_keeps_its_signs_and_its_indentation():
+    row = '<tr><td class="blob-num"></td><td><span data-code-marker="{}">{}</span></td></tr>'.format
+    rows = row(" ", "def f():") + row("-", "  a()") + row("+", "  b()")
+    assert text_of(f'<table class="diff-table">{rows}</table>') == " def f():\n-  a()\n+  b()"
+
+
+@pytest.mark.parametrize(
+    ("attributes", "expected"),
+    [
+        ('type="a"', "- a. x\n- b. y"),
+        ('type="I" start="9"', "- IX. x\n- X. y"),
+        ('style="list-style-type: lower-roman"', "- i. x\n- ii. y"),
+        ("reversed", "2. x\n1. y"),
+    ],
+)
+def test_items_have_the_labels_that_the_page_shows(attributes, expected):
+    items = f"<ol {attributes}><li>x<li>y</ol>"
+    assert text_of(items) == markdown_of(items) == expected
+
+
+def test_a_task_list_shows_what_is_done():
+    box = '<li><input type="checkbox" disabled {}> {}'.format
+    assert text_of(f"<ul>{box('checked', 'dive')}{box('', 'count')}</ul>") == (
+        "- [x] dive\n- [ ] count"
+    )

@@ -10,6 +10,7 @@ from fetchcache.documents.content import Content, Format
 from fetchcache.documents.html import notation
 from fetchcache.documents.html.blocks import Block, BlockWriter
 from fetchcache.documents.html.dates import published_at
+from fetchcache.documents.html.dialects import adopt_dialects
 from fetchcache.documents.html.formulas import replace_formulas
 from fetchcache.documents.html.layout import Layout
 from fetchcache.documents.html.parsing import Element, parse
@@ -26,13 +27,14 @@ _STUB = 600  # characters
 
 def read_html(source: str, url: str, format: Format) -> Content:
     root = parse(source)
-    statements = Statements(root)
+    statements = Statements(root, url)
     title, published = title_of(root, statements), published_at(root, statements)
     replace_formulas(root)
     adopt_aria_tables(root)
+    adopt_dialects(root, source)
     writer = BlockWriter(format == "markdown", _base_url(root, url))
     writer.write_block(root, "html")
-    layout = Layout(root, writer.blocks, writer.regions)
+    layout = Layout(root, writer.blocks, writer.regions, statements)
     blocks = main_blocks(layout, statements, keep_links=writer.markdown)
     if (shown := sum(len(block.plain) for block in blocks)) < _STUB:
         blocks = _stated_body(statements, 2 * shown, format, url) or blocks

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from fetchcache.documents.html import code, notation, tables
 from fetchcache.documents.html.inline import InlineWriter
+from fetchcache.documents.html.numbering import Numbering
 from fetchcache.documents.html.parsing import Element, text_of
 
 Kind = Literal["text", "heading", "item", "code", "table"]
@@ -51,7 +52,7 @@ class BlockWriter(InlineWriter):
         self.regions: list[Region] = []
         self._cells = InlineWriter(markdown, base_url)
         self._margins: list[_Margin] = []
-        self._numbers: list[int | None] = []  # for each open list, its next item's
+        self._lists: list[Numbering] = []  # those that are open
         self._level = 0
         self._card: str | None = None
 
@@ -61,13 +62,15 @@ class BlockWriter(InlineWriter):
         if tag != "div":
             self._level = _HEADINGS.get(tag, 0)
         if tag in code.CODE_TAGS or (tag in ("div", "table") and code.is_code_container(element)):
+            for name in element.xpath("*/th | */*/th") if tag == "table" else ():
+                self.write_block(name, "th")
             self._write_code(element)
         elif tag == "table":
             self._write_table(element)
         elif tag in _LISTS:
-            self._numbers.append(_number(element.get("start"), 1) if tag == "ol" else None)
+            self._lists.append(Numbering(element))
             self.write_children(element)
-            self._numbers.pop()
+            self._lists.pop()
         elif tag == "li":
             self._write_within(element, self._item_margin(element))
         elif tag == "blockquote" and self.markdown:
@@ -123,16 +126,14 @@ class BlockWriter(InlineWriter):
         self._margins.pop()
 
     def _item_margin(self, item: Element) -> _Margin:
-        if self._numbers and (number := self._numbers[-1]) is not None:
-            number = _number(item.get("value"), number)
-            self._numbers[-1] = number + 1
-            marker = f"{number}. "
-        else:
-            marker = "- "
+        label = self._lists[-1].label_of(item) if self._lists else ""
+        marker = f"{label}. " if label.isdecimal() else "- "
         # An item that was left open holds the next one, which is no deeper for that.
         if item.getparent().tag not in _LISTS and self._margins:
             self._margins[-1].first = self._margins[-1].rest = ""
-        return _Margin(marker, " " * len(marker))
+        # Markdown has only numbers, so any other label follows a bullet.
+        first = f"- {label}. " if label and not label.isdecimal() else marker
+        return _Margin(first, " " * len(marker))
 
     def _write_code(self, element: Element) -> None:
         if not (lines := code.code_of(element)):
@@ -146,7 +147,13 @@ class BlockWriter(InlineWriter):
         self.blocks.append(Block("code", text, "".join(lines.split()), 0))
 
     def _write_table(self, table: Element) -> None:
-        if tables.holds_data(table):
+        if tables.holds_equations(table):
+            for row in table.iter("tr"):
+                for cell in row:
+                    self.write_children(cell)
+                    self.write_text(" ")
+                self._end_paragraph()
+        elif tables.holds_data(table):
             for caption in table.iterchildren("caption"):
                 self.write_block(caption, "caption")
             text, plain, linked = tables.write_table(table, self._cells)
@@ -169,7 +176,7 @@ class BlockWriter(InlineWriter):
             if row.tag != "tr":
                 self.write_element(row)
             elif not names and len(row) and all(cell.tag == "th" for cell in row):
-                names = [text_of(cell)[:80] for cell in row]
+                names = [text_of(cell)[:80].rstrip(":") for cell in row]
                 self.write_text(" | ".join(map(text_of, row)))
                 self._end_paragraph()
             else:
@@ -180,7 +187,3 @@ class BlockWriter(InlineWriter):
                     self.write_children(cell)
                     self._end_paragraph()
                 self._margins.pop()
-
-
-def _number(text: str | None, default: int) -> int:
-    return int(text) if text and text.isdecimal() and len(text) < 10 else default

@@ -10,7 +10,7 @@ CODE_TAGS = frozenset({"pre", "xmp", "listing", "plaintext"})
 
 _CODE_CLASS = re.compile(
     r"(?:^|\s)(?:code|code-?block|w3-code|source-?code|(?:syntax|code)?-?highlight(?:er|table)?"
-    r"|(?:codehilite|rouge-|ln)table|programlisting|ltx_listing|cm-content|fragment)(?:\s|$)",
+    r"|(?:codehilite|rouge-|ln|diff-)table|programlisting|ltx_listing|cm-content|fragment)(?:\s|$)",
     re.IGNORECASE,
 )
 _PREFORMATTED = re.compile(r"white-space\s*:\s*pre(?!-)|pre-wrap.*monospace|monospace.*pre-wrap")
@@ -36,10 +36,13 @@ def is_code_container(element: Element) -> bool:
         _is_code_class(element.get("class", "")) or _PREFORMATTED.search(element.get("style", ""))
     ):
         return False
-    if next(element.iter("p", "th", "h1", "h2", "h3", "h4", "ul"), None) is not None:
+    if next(element.iter("p", "h1", "h2", "h3", "h4", "ul"), None) is not None:
         return False
     if element.tag == "table":  # "highlight" may as well be a table of data's
-        return any(_role(it.get("class", "")) == "gutter" for it in islice(element.iter("td"), 2))
+        cells = (it.get("class", "") for it in islice(element.iter("td"), 2))
+        return "split" not in element.get("class", "") and "gutter" in map(_role, cells)
+    if element.find(".//th") is not None:
+        return False
     if element.find(".//pre") is not None:  # a wrapper leaves the job to it
         return False
     if element.get("class") in ("highlight", "fragment") and element.find("div") is None:
@@ -94,12 +97,16 @@ def _collect(element: Element, parts: list[str]) -> None:
             role == "gutter" and _NUMBERS.fullmatch("".join(child.itertext()))
         ):
             pass
+        elif tag in ("sup", "sub") and (text := "".join(child.itertext()).strip()):
+            parts.append(f"{'^' if tag == 'sup' else '_'}{{{text}}}")
         elif tag in _LINE_TAGS or role == "line":
             _collect_line(child, parts)
             if tail and tag in _LINE_TAGS and element.tag not in ("pre", "code"):
                 tail = tail.lstrip()  # the markup's own indentation
             tail = tail and tail.removeprefix("\n")
         else:
+            if sign := child.get("data-code-marker"):  # of a line in a diff, which a style shows
+                parts.append(sign)
             if text := _shown(child.text, tag):
                 parts.append(text)
             if len(child):
@@ -109,6 +116,8 @@ def _collect(element: Element, parts: list[str]) -> None:
 
 
 def _collect_line(line: Element, parts: list[str]) -> None:
+    if line.tag == "tr" and line.find("td") is None:  # a file's name, or the columns' headings
+        return
     if parts and not parts[-1].strip(" \t"):
         parts.pop()
     if parts and not parts[-1].endswith("\n"):

@@ -11,6 +11,8 @@ FORMULA = "fetchcache-formula"  # the tag that stands in for one
 _WRAPPER = re.compile(r"(?:^|\s)(?:katex|mwe-math-element|MathJax(?:_\w+)?)(?:\s|$)")
 _PICTURE = re.compile(r"(?<![a-z])(?:math|latex|tex|formula|equation)(?![a-z])", re.IGNORECASE)
 _STYLE = re.compile(r"^\{\\(?:display|text)style (.+)\}$")  # around each of MediaWiki's
+# On one line, a comment would swallow the rest. LaTeXML breaks long formulas with empty ones.
+_COMMENT = re.compile(r"(\\.)|%[^\n%]*\n")
 _MATH_TAGS = ("math", "mml:math", "m:math")
 _LAYOUTS = {
     "msup": "{0}^{1}", "msub": "{0}_{1}", "msubsup": "{0}_{1}^{2}", "munder": "{0}_{1}",
@@ -35,7 +37,8 @@ def replace_formulas(root: Element) -> None:
             nested.update(element.iterdescendants(*_MATH_TAGS))
         else:
             continue
-        if tex := collapsed(without_controls(tex)).strip("$"):
+        tex = collapsed(_COMMENT.sub(r"\1", without_controls(tex)))
+        if tex := tex.strip("$") if tex.startswith("$") else tex:
             tex = _STYLE.sub(r"\1", tex)
             _replace(_outermost(element), f" $${tex}$$ " if display else f"${tex}$")
 

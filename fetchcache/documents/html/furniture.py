@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from fetchcache.documents.html.blocks import Region
 from fetchcache.documents.html.inline import is_hidden
-from fetchcache.documents.html.parsing import text_of
+from fetchcache.documents.html.parsing import Element, text_of
 
 
 class Furniture(IntEnum):
@@ -16,7 +16,8 @@ class Furniture(IntEnum):
     CAPTION = 1
     PERHAPS = 2
     SURELY = 3
-    COMMENTS = 4
+    COMMENT = 4  # a reader's, or in a reference of an API the one that documents it
+    COMMENTS = 5
 
 
 _TAGS = frozenset({"nav", "dialog", "noscript", "search"})
@@ -39,9 +40,10 @@ _PERHAPS = frozenset({
     "video", "player", "carousel", "slider", "date", "dateline", "recirc", "rail", "prev", "next",
 })  # fmt: skip
 _CAPTIONS = frozenset({"caption", "credit", "credits"})
-_COMMENTS = frozenset({"comment", "comments", "commentlist", "disqus", "kommentare", "respond"})
+_COMMENTS = frozenset({"comments", "commentlist", "disqus", "kommentare", "respond"})
 _NAMES = {
     Furniture.COMMENTS: _COMMENTS,
+    Furniture.COMMENT: {"comment"},
     Furniture.SURELY: _SURELY,
     Furniture.PERHAPS: _PERHAPS,
     Furniture.CAPTION: _CAPTIONS,
@@ -68,9 +70,7 @@ def furniture(region: Region) -> Furniture:
     if role in _ROLES:
         return Furniture.SURELY
     if is_hidden(element) or _HIDDEN_CLASS.search(names):
-        # The tabs that aren't on top are content all the same.
-        is_tab = role == "tabpanel" or element.find(".//pre") is not None
-        return Furniture.NO if is_tab else Furniture.SURELY
+        return Furniture.NO if _is_folded(element) else Furniture.SURELY
     if tag == "aside" and _NOTES.search(f"{names} {role}"):
         return Furniture.NO
     # The id of a section or a definition is made from its words, whatever they are.
@@ -79,6 +79,13 @@ def furniture(region: Region) -> Furniture:
     elif element.get("id") == "comments" and element.find(".//form") is not None:
         return Furniture.COMMENTS
     return max(by_tag, _by_names(names))
+
+
+def _is_folded(hidden: Element) -> bool:
+    """A tab that isn't on top, or a section that a click unfolds, is content all the same."""
+    role = hidden.get("role")
+    is_panel = role == "tabpanel" or (role == "region" and hidden.get("aria-labelledby"))
+    return is_panel or hidden.getparent().tag == "details" or hidden.find(".//pre") is not None
 
 
 def _is_picture(region: Region) -> bool:

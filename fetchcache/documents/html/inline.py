@@ -6,17 +6,20 @@ from itertools import islice
 
 from fetchcache.documents.html import notation
 from fetchcache.documents.html.formulas import FORMULA
-from fetchcache.documents.html.parsing import BLOCK_TAGS, Element, collapsed, holds_blocks
+from fetchcache.documents.html.parsing import BLOCK_TAGS, Element, collapsed, holds_blocks, text_of
 
 NEVER_SHOWN = frozenset({
     "script", "style", "template", "title", "meta", "link", "svg", "iframe", "select", "datalist",
-    "input", "canvas", "audio", "video", "noembed", "noframes", "rp", "map",
+    "canvas", "audio", "video", "noembed", "noframes", "rp", "map",
 })  # fmt: skip
 _CONTROLS = frozenset({"button", "noscript", "object", "textarea"})
 _UNSEEN_CLASS = re.compile(
     r"(?:^|\s)(?:sr-only|visually-?hidden|screen-reader-text|headerlink|hash-link|mw-editsection"
     r"|mw-jump-link|MathJax_Preview|anchor-link|doc-anchor|material-icons)(?:\s|$)"
 )
+# What a screen reader is told in place of layout, such as the bar of a fraction.
+_LAYOUT_SIGN = re.compile(r"\s*[+/⁄]?\s*")
+_STRUCK_STYLE = re.compile(r"text-decoration[^;]*line-through", re.IGNORECASE)
 _UNSEEN_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _SCRIPT_STYLE = re.compile(r"vertical-align\s*:\s*(sup|sub)", re.IGNORECASE)
 _SCRIPT_CLASS = re.compile(r"(?:^|\s)(?:(sup)|(sup|sub)(?:er)?script)(?:\s|$)", re.IGNORECASE)
@@ -48,13 +51,25 @@ def _acts_as(element: Element, tag: str) -> str:
     """The tag whose meaning the element's attributes give it. `noscript` stands for unseen."""
     for name, value in element.items():
         if name == "class":
-            tag = _tag_for_class(value) or tag
+            named = _tag_for_class(value)
+            if named and (len(element) or not _LAYOUT_SIGN.fullmatch(element.text or "")):
+                tag = named
         elif name in ("style", "hidden"):
             if is_hidden(element):
                 return "noscript"
             if found := _SCRIPT_STYLE.search(value):
                 tag = found[1].lower()
+            elif tag != "a" and _STRUCK_STYLE.search(value):
+                tag = "s"
     return tag
+
+
+def _is_a_heading(control: Element) -> bool:
+    """Such a button unfolds a section, or the answer to its question."""
+    is_question = control.tag == "button" and control.get("aria-expanded") is not None
+    return control.getparent().tag in ("h2", "h3", "h4", "dt", "th") or (
+        is_question and text_of(control).endswith("?")
+    )
 
 
 def _was_left_open(link: Element) -> bool:
@@ -117,12 +132,18 @@ class InlineWriter:
         elif tag == "br":
             self._parts.append(notation.LINE_BREAK)
             self.write_children(element)
+        elif tag == "input":
+            if element.get("type") == "checkbox" and element.get("disabled") is not None:
+                self._parts.append("[ ] " if element.get("checked") is None else "[x] ")
+        elif tag == "label":  # those of a set of tabs have no space between them
+            self.write_children(element)
+            self._parts.append(" " * (not element.tail))
         elif tag == "img":
             self._write_image(element)
         elif tag == FORMULA:
             self._parts.append(element.text)
             self._plain.append(element.text)
-        elif tag not in _CONTROLS or element.getparent().tag in ("h2", "h3", "h4", "dt", "th"):
+        elif tag not in _CONTROLS or _is_a_heading(element):
             if tag != "noscript":
                 self.write_children(element)
         elif holds_blocks(element):

@@ -3,12 +3,13 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from fetchcache.documents.html.blocks import Block, Region
 from fetchcache.documents.html.formulas import FORMULA
 from fetchcache.documents.html.furniture import Furniture, furniture
 from fetchcache.documents.html.parsing import Element
+from fetchcache.documents.html.statements import Statements
 
 _SHORTEST_PROSE = 50  # characters, spaces aside: anything shorter may be a label or a button
 _LEAST_CONTENT = 200
@@ -30,7 +31,10 @@ class Tally:
 class Layout:
     """`marks` says for each block whether it is furniture, and `main` is the marked content."""
 
-    def __init__(self, root: Element, blocks: list[Block], regions: list[Region]) -> None:
+    def __init__(
+        self, root: Element, blocks: list[Block], regions: list[Region], statements: Statements
+    ) -> None:
+        self._statements = statements
         self.root, self.blocks, self.regions = root, blocks, regions
         self.headlines = sorted(it.start for it in regions if it.tag == "h1")
         self.marks = [Furniture.NO] * len(blocks)
@@ -40,6 +44,10 @@ class Layout:
         self._code = [n for n, it in enumerate(blocks) if it.kind == "code"]
         self._tables = [n for n, it in enumerate(blocks) if it.kind == "table" and not it.linked]
         self._mains = [it for it in regions if it.tag == "main" or it.element.get("role") == "main"]
+        names_code = (
+            next(islice(root.iter("code", "var", "samp", "kbd"), 2, None), None) is not None
+        )
+        self.is_manual = not statements.is_article and (names_code or statements.is_generated)
         self._mark_furniture()
         self.main = self._marked_content()
 
@@ -61,10 +69,11 @@ class Layout:
             and region.element not in around_main
         ]
         # Comments go first, since they can outweigh the article. On a forum they are all there is.
+        least = Furniture.COMMENTS if self.is_manual else Furniture.COMMENT
         comments = [
             region
             for region, mark in marked
-            if mark == Furniture.COMMENTS and not _holds(region, self.headlines)
+            if mark >= least and not (self._statements.is_thread or _holds(region, self.headlines))
         ]
         rest = list(self.prose.each)
         for region in comments:
@@ -74,7 +83,7 @@ class Layout:
         else:
             comments = []
         for region, mark in sorted(marked, key=lambda pair: pair[1]):
-            if mark != Furniture.COMMENTS and not self._is_content(region, mark):
+            if mark < Furniture.COMMENT and not self._is_content(region, mark):
                 self._mark(region, mark)
         for region in comments:
             self._mark(region, Furniture.COMMENTS)
@@ -103,6 +112,8 @@ class Layout:
         sizes = self.prose.each if self.prose.total else [len(it.plain) for it in self.blocks]
         free = Tally(0 if mark else it for it, mark in zip(sizes, self.marks, strict=True))
         articles = [it for it in self.regions if it.tag == "article"]
+        if self._statements.is_thread:  # each post is one
+            articles.clear()
         # Teasers are articles too, so one must hold most of the page to be its content.
         for candidates, least in ((self._mains, 0.3), (articles, 0.7)):
             best = max(

@@ -1,6 +1,7 @@
 """Which of a page's blocks are its content.
 
-1. A manual or a paper that marks its content is taken whole, as is a page with nothing else on it.
+1. A manual, a paper or a thread is taken whole, as is a page with nothing else on it. Signatures,
+   terms and short answers are its content too, and a search for prose would leave them out.
 2. On any other page, the content is the element that is richest in prose.
 3. Where that leaves much of the page's prose out, trafilatura decides.
 """
@@ -26,8 +27,12 @@ def main_blocks(layout: Layout, statements: Statements, keep_links: bool) -> lis
         return []
     scope, is_article = layout.main or layout.regions[-1], statements.is_article
     is_technical = "citation_title" in statements.meta or layout.is_technical(scope)
-    if (layout.main and is_technical) or (not is_article and _needs_no_search(layout, scope)):
-        least = Furniture.PERHAPS if is_article or not layout.main else Furniture.SURELY
+    is_story = is_article and not statements.is_thread
+    is_reference = is_technical or layout.is_manual or statements.is_thread
+    if (layout.main and is_technical) or (
+        not is_story and (is_reference or _needs_no_search(layout, scope))
+    ):
+        least = Furniture.PERHAPS if is_story or not layout.main else Furniture.SURELY
         kept = [n for n in range(scope.start, scope.end) if layout.marks[n] < least]
     else:
         kept = _Article(layout, scope, is_technical, keep_links).blocks()

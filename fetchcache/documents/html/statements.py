@@ -1,6 +1,7 @@
 """What a page states about itself, in its meta tags and its JSON-LD."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -15,12 +16,22 @@ _NOT_THE_PAGE = frozenset({
     "BreadcrumbList", "ItemList", "ListItem", "Event", "Product", "Answer", "Periodical",
 })  # fmt: skip
 _EMBEDDED = frozenset({"VideoObject", "AudioObject", "Review"})
+_MANUAL_TOOL = re.compile(
+    r"asciidoc|docbook|docutils|doxygen|gtk-doc|javadoc|latex|makeinfo|mediawiki|mkdocs|pandoc"
+    r"|rustdoc|sphinx|tex4ht|texi2|hevea",
+    re.IGNORECASE,
+)
+_THREAD_TYPE = re.compile(r"\b(?:DiscussionForumPosting|QAPage)\b")
+_THREAD_URL = re.compile(
+    r"[^?#]*/(?:forums?[./]|(?:threads?|comments|discussions?)/|(?:questions|issues|pull)/\d"
+    r"|(?:viewtopic|showthread)\.|news\.ycombinator\.com/item)"
+)
 
 
 class Statements:
     """`meta` has the first content that is given for each name, which is in lower case."""
 
-    def __init__(self, root: Element) -> None:
+    def __init__(self, root: Element, url: str) -> None:
         self.meta: dict[str, str] = {}
         for tag in root.iter("meta"):
             if content := collapsed(tag.get("content", "")):
@@ -31,6 +42,8 @@ class Statements:
             for script in root.iter("script")
             if script.text and "ld+json" in script.get("type", "").lower()
         ]
+        types = [*self._scripts, *root.xpath("descendant::*/@itemtype")]
+        self.is_thread = bool(_THREAD_URL.match(url)) or any(map(_THREAD_TYPE.search, types))
 
     def named(self, names: tuple[str, ...]) -> Iterator[str]:
         return (self.meta[name] for name in names if name in self.meta)
@@ -47,6 +60,11 @@ class Statements:
         """Whether the page calls itself a news story or a post."""
         said = self.meta.get("og:type", "").lower().endswith("article")
         return said or "article:published_time" in self.meta or bool(self.linked("datePublished"))
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether a tool for manuals and papers wrote the page."""
+        return bool(_MANUAL_TOOL.search(self.meta.get("generator", "")))
 
     @property
     def unparsed(self) -> list[str]:

@@ -4,16 +4,20 @@ import re
 from collections.abc import Iterator
 
 from fetchcache.documents.html.inline import NEVER_SHOWN, InlineWriter, is_hidden
-from fetchcache.documents.html.parsing import Element
+from fetchcache.documents.html.parsing import Element, collapsed, text_of
 
 _DIGITS = re.compile(r"\s*([0-9]{1,5})")
-_IN_PLACE = NEVER_SHOWN | {"td", "th", "caption"}
+_IN_PLACE = NEVER_SHOWN | {"td", "th", "caption", "input"}
 _ARIA_TAGS = {
     "table": "table", "grid": "table", "rowgroup": "tbody", "row": "tr", "cell": "td",
     "gridcell": "td", "columnheader": "th", "rowheader": "th",
 }  # fmt: skip
+_EQUATIONS = re.compile(r"(?:^|\s)(?:ltx_eqn_table|equation)(?:\s|$)")
+_SPOKEN = re.compile(r"sr-only|visually-?hidden|screen-reader-text|material-icons")
+_FILE = re.compile(r"\.(?:png|gif|jpe?g|svg|webp)$", re.IGNORECASE)
 _WIDEST_SPAN = 1000  # as in a browser
 _LONGEST_CELL = 1500
+_LONGEST_NAME = 30
 _LONGEST_REPEAT = 80
 
 
@@ -22,6 +26,11 @@ def adopt_aria_tables(root: Element) -> None:
     for table in root.xpath("descendant::div[@role='table' or @role='grid']"):
         for element in table.iter("div", "span"):
             element.tag = _ARIA_TAGS.get(element.get("role"), element.tag)
+
+
+def holds_equations(table: Element) -> bool:
+    """Such a table only aligns them, and the escape of a bar in a cell would change one."""
+    return bool(_EQUATIONS.search(table.get("class", ""))) and table.find(".//table") is None
 
 
 def holds_data(table: Element) -> bool:
@@ -56,11 +65,25 @@ def write_table(table: Element, writer: InlineWriter) -> tuple[str, str, int]:
         for cell in cells:
             writer.write_children(cell)
             lines, words, in_links = writer.take()
+            if not lines and len(cell):
+                writer.write_text(_name_of_icon(cell))
+                lines = writer.take()[0]
             row.append((separator.join(lines).replace("|", "\\|"), cell))
             plain.append(words)
             linked += in_links
         grid.add(row)
     return grid.text(writer.markdown), " ".join(plain), linked
+
+
+def _name_of_icon(cell: Element) -> str:
+    """What a screen reader says of a cell that shows only a tick, a cross or a flag."""
+    for inner in cell.iterdescendants():
+        name = inner.get("alt") or inner.get("aria-label") or inner.get("title")
+        if inner.tag == "title" or _SPOKEN.search(inner.get("class", "")):
+            name = text_of(inner)
+        if name and len(name) <= _LONGEST_NAME and not (_FILE.search(name) or is_hidden(inner)):
+            return collapsed(name)
+    return ""
 
 
 def strays(parent: Element) -> Iterator[Element | str]:

@@ -1,0 +1,58 @@
+"""arXiv's LaTeXML and MediaWiki say with styles what others say with tags. This adds the tags."""
+
+import re
+
+from fetchcache.documents.html.parsing import Element, text_of
+
+_TABLE_TAGS = {"ltx_tabular": "table", "ltx_tr": "tr", "ltx_td": "td"}
+_SPAN = re.compile(r"ltx_(colspan|rowspan)_(\d+)")
+_ONE_FACTOR = re.compile(r"[\d.,]+|[^\W\d_]+|\([^()]*\)")
+
+
+def adopt_dialects(root: Element, source: str) -> None:
+    if "ltx_" in source:
+        _adopt_latexml(root)
+    if "mw-parser-output" in source:
+        _adopt_mediawiki(root)
+
+
+def _kind(element: Element) -> str:
+    return str(element.get("class", "")).partition(" ")[0]
+
+
+def _adopt_latexml(root: Element) -> None:
+    for span in list(root.iter("span")):
+        if (kind := _kind(span)) in _TABLE_TAGS:
+            span.tag = _TABLE_TAGS[kind]
+            span.attrib.update(_SPAN.findall(span.get("class")))
+        elif kind == "ltx_note":  # a footnote stands in its sentence, with its mark three times
+            for inner in span.iterdescendants():
+                if _kind(inner) in ("ltx_note_mark", "ltx_tag"):
+                    inner.set("hidden", "")
+            _enclose(span, " (note: ", ")")
+        elif kind == "ltx_tag" and span.text == "•":
+            span.set("hidden", "")
+    # LaTeX breaks a cell's line by putting a table of one column in it.
+    for table in root.xpath("descendant::table[ancestor::td or ancestor::th]"):
+        if _kind(table) == "ltx_tabular" and all(len(row) == 1 for row in table.iter("tr")):
+            for element in list(table.iter("table", "tbody", "tr", "td")):
+                element.tag = "div"
+
+
+def _adopt_mediawiki(root: Element) -> None:
+    for span in list(root.iter("span")):
+        kind = _kind(span)
+        if kind in ("num", "den") and not _ONE_FACTOR.fullmatch(text_of(span)):
+            _enclose(span, "(", ")")
+        elif kind == "template-chem2-su" and len(span) == 2:
+            span[0].tag, span[1].tag = "sup", "sub"
+        elif len(span) == 3 and [it.tag for it in span] == ["sup", "br", "sub"]:
+            span[1].tag = "span"  # it only stacks the one over the other
+
+
+def _enclose(element: Element, before: str, after: str) -> None:
+    # In elements of their own, since lxml refuses to set some of the text that it has parsed.
+    first, last = element.makeelement("span"), element.makeelement("span")
+    first.text, last.text = before, after
+    element.addprevious(first)
+    element.append(last)
