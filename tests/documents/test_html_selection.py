@@ -142,3 +142,19 @@ def test_what_a_click_unfolds_is_content():
     answer = '<div role="region" aria-labelledby="q" hidden>Yes.</div>'
     text = read(f"<main>{details}<div>{question}{answer}</div></main>").text
     assert text == "More\nDive.\nIs it cold?\nYes."
+
+
+def test_a_manuals_short_sections_may_have_the_names_of_furniture():
+    section = '<div id="{}"><h2>{}</h2><p>Use it.</p>{}</div>'.format
+    names = ["Pagination", "Social login", "Comments"]
+    sections = "".join(section(name.lower(), name, "") for name in names)
+    readers = section("comments", "Comments", "<p>First!</p><form>Reply</form>")
+    text = read(f"<main>{paragraphs('Ann')}<pre>a\nb</pre>{sections}{readers}</main>").text
+    assert text.split("\n")[6:] == [line for name in names for line in (name, "Use it.")]
+
+
+def test_what_react_streams_last_is_put_in_its_place():
+    shell = '<main><h1>Kelp</h1><template id="B:0"></template><p>End</p></main>'
+    first = '<div hidden id="S:0"><p>One</p><template id="P:1"></template></div>'
+    text = read(f'{shell}{first}<div hidden id="S:1"><p>Two</p></div>').text
+    assert text == "Kelp\nOne\nTwo\nEnd"

@@ -296,3 +296,45 @@ def test_a_task_list_shows_what_is_done():
     assert text_of(f"<ul>{box('checked', 'dive')}{box('', 'count')}</ul>") == (
         "- [x] dive\n- [ ] count"
     )
+
+
+@pytest.mark.parametrize(
+    "picture",
+    [
+        '<img class="formulaInl" alt="$ n^2 $" src="a.png">',
+        '<img alt="\\[ n^2 \\]" src="a.png">',
+        '<img class="inlineformula" alt="n^2" src="a.gif">',
+        '<img alt="n^2" src="https://latex.example.org/svg?n%5E2">',
+    ],
+)
+def test_a_picture_of_a_formula_gives_its_source(picture):
+    assert text_of(f"<p>It takes {picture} steps.</p>") == "It takes $n^2$ steps."
+
+
+def test_an_accent_is_no_exponent():
+    assert text_of("<math><mover><mi>x</mi><mo>^</mo></mover><mn>2</mn></math>") == r"$\hat{x}2$"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '<span style="display:flex"><span style="user-select:none">7</span>{}\n</span>',
+        '<a href="#7" data-nosnippet>7</a>{}\n',
+        '<span class="sourceLineNo">007</span>{}\n',
+        "<span data-line>{}</span>",
+        '<span style="display: block">{}</span>',
+        '<span class="twoslash-popup-container">a: int</span>{}<b hidden>copied</b>\n',
+    ],
+)
+def test_code_has_only_the_lines_that_a_reader_would_copy(line):
+    numbers = '<pre class="src-line-numbers">1\n2</pre>'
+    assert text_of(f"{numbers}<pre>{line.format('0 +')}{line.format('  a')}</pre>") == "0 +\n  a"
+
+
+def test_code_shows_what_is_struck_out():
+    assert text_of("<pre>a = <del>1</del><ins>2</ins></pre>") == "a = ~~1~~2"
+
+
+def test_a_long_cell_that_spans_rows_does_not_read_as_empty():
+    table = f'<table><tr><td rowspan="2">{"kelp " * 20}<td>1<tr><td>2</table>'
+    assert text_of(table).split("\n")[1] == "| (as above) | 2 |"

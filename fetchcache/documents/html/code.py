@@ -4,7 +4,9 @@ import re
 from functools import lru_cache
 from itertools import islice
 
-from fetchcache.documents.html.parsing import Element
+from fetchcache.documents.html.inline import is_hidden
+from fetchcache.documents.html.notation import around
+from fetchcache.documents.html.parsing import Element, text_of
 
 CODE_TAGS = frozenset({"pre", "xmp", "listing", "plaintext"})
 
@@ -16,8 +18,11 @@ _CODE_CLASS = re.compile(
 _PREFORMATTED = re.compile(r"white-space\s*:\s*pre(?!-)|pre-wrap.*monospace|monospace.*pre-wrap")
 _GUTTER = re.compile(
     r"(?:^|\s)(?:linenos?|linenodiv|line-?numbers?|line-numbers-rows|ln|lnt|gutter|rouge-gutter"
-    r"|blob-num|lntd|hljs-ln-numbers|react-syntax-highlighter-line-number|ltx_tag_listingline)(?:\s|$)"
+    r"|source-?line-?no|src-line-numbers|blob-num|lntd|hljs-ln-numbers|react-syntax-highlighter-line-number|ltx_tag_listingline)(?:\s|$)",
+    re.IGNORECASE,
 )
+_UNSELECTABLE = re.compile(r"user-select\s*:\s*none")
+_BLOCK = re.compile(r"display\s*:\s*block")
 _NUMBERS = re.compile(r"[\d\s.:]*")
 _LINE = re.compile(r"(?:^|\s)(?:code-|token-|ec-)?line(?:\s|$)")
 _LINE_TAGS = frozenset({"div", "p", "tr", "li", "pre"})
@@ -61,6 +66,8 @@ def is_code_of_several_lines(code: Element) -> bool:
 
 
 def code_of(element: Element) -> str:
+    if _is_left_out(element, _role(element.get("class", ""))) and element.getnext() is not None:
+        return ""  # the line numbers of the block beside it
     parts = [_shown(element.text, element.tag)]
     _collect(element, parts)
     code = "".join(parts).replace("\xa0", " ").rstrip()
@@ -79,7 +86,24 @@ def language_of(element: Element) -> str:
 
 @lru_cache(4096)
 def _role(names: str) -> str:
+    if "twoslash-popup" in names:
+        return "unseen"
     return "gutter" if _GUTTER.search(names) else "line" if _LINE.search(names) else ""
+
+
+def _role_of(element: Element) -> str:
+    """Some highlighters write styles or attributes in place of classes."""
+    role = ""
+    for name, value in element.items():
+        if name == "class":
+            role = _role(value) or role
+        elif name == "data-nosnippet" or (name == "style" and _UNSELECTABLE.search(value)):
+            return "gutter" if text_of(element) else role
+        elif name in ("style", "hidden") and is_hidden(element) and text_of(element):
+            return "unseen"
+        elif name == "data-line" or (name == "style" and _BLOCK.search(value)):
+            role = role or "line"
+    return role
 
 
 def _shown(text: str | None, within: str) -> str:
@@ -87,16 +111,21 @@ def _shown(text: str | None, within: str) -> str:
     return "" if not text or (within in ("table", "tbody", "tr") and text.isspace()) else text
 
 
+def _is_left_out(element: Element, role: str) -> bool:
+    is_numbers = role == "gutter" and _NUMBERS.fullmatch("".join(element.itertext()))
+    return role == "unseen" or bool(is_numbers)
+
+
 def _collect(element: Element, parts: list[str]) -> None:
     for child in element:
-        tag, role = child.tag, _role(child.get("class", ""))
+        tag, role = child.tag, _role_of(child)
         tail = child.tail
         if tag == "br":
             parts.append("\n")
-        elif tag in ("button", "script", "style", "svg") or (
-            role == "gutter" and _NUMBERS.fullmatch("".join(child.itertext()))
-        ):
+        elif tag in ("button", "script", "style", "svg") or _is_left_out(child, role):
             pass
+        elif tag in ("del", "s") and (text := "".join(child.itertext())).strip():
+            parts.append(around(text, "~~", "~~"))
         elif tag in ("sup", "sub") and (text := "".join(child.itertext()).strip()):
             parts.append(f"{'^' if tag == 'sup' else '_'}{{{text}}}")
         elif tag in _LINE_TAGS or role == "line":

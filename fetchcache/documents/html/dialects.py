@@ -1,4 +1,4 @@
-"""arXiv's LaTeXML and MediaWiki say with styles what others say with tags. This adds the tags."""
+"""Some tools leave to styles or scripts what others say with tags. This adds the tags."""
 
 import re
 
@@ -14,6 +14,8 @@ def adopt_dialects(root: Element, source: str) -> None:
         _adopt_latexml(root)
     if "mw-parser-output" in source:
         _adopt_mediawiki(root)
+    if 'hidden id="S:' in source:
+        _adopt_react(root)
 
 
 def _kind(element: Element) -> str:
@@ -48,6 +50,17 @@ def _adopt_mediawiki(root: Element) -> None:
             span[0].tag, span[1].tag = "sup", "sub"
         elif len(span) == 3 and [it.tag for it in span] == ["sup", "br", "sub"]:
             span[1].tag = "span"  # it only stacks the one over the other
+
+
+def _adopt_react(root: Element) -> None:
+    """React sends the slow parts of a page last, hidden, and a script moves each to its place."""
+    places = {it.get("id"): it for it in root.iter("template")}
+    for part in root.xpath("descendant::div[@hidden][starts-with(@id, 'S:')]"):
+        number = part.get("id").removeprefix("S:")
+        place = places.get(f"B:{number}", places.get(f"P:{number}"))
+        if place is not None and part not in place.iterancestors():
+            part.attrib.clear()
+            place.addprevious(part)
 
 
 def _enclose(element: Element, before: str, after: str) -> None:

@@ -9,7 +9,12 @@ FORMULA = "fetchcache-formula"  # the tag that stands in for one
 
 # These hold a formula twice over: once as MathML, and once drawn with boxes or as a picture.
 _WRAPPER = re.compile(r"(?:^|\s)(?:katex|mwe-math-element|MathJax(?:_\w+)?)(?:\s|$)")
-_PICTURE = re.compile(r"(?<![a-z])(?:math|latex|tex|formula|equation)(?![a-z])", re.IGNORECASE)
+_PICTURE = re.compile(
+    r"(?<![a-z])(?:inline|display|numbered)?(?:math|latex|tex|formula|equation)(?:Inl|Dsp)?(?![a-z])",
+    re.IGNORECASE,
+)
+_DELIMITED = re.compile(r"\$\$?([^$]+)\$\$?|\\[\[(](.+)\\[\])]", re.DOTALL)
+_RENDERER = re.compile(r"//latex\.|[/.](?:latex|mimetex|mathtex)(?:\.\w+)?\?|[?&]tex=")
 _STYLE = re.compile(r"^\{\\(?:display|text)style (.+)\}$")  # around each of MediaWiki's
 # On one line, a comment would swallow the rest. LaTeXML breaks long formulas with empty ones.
 _COMMENT = re.compile(r"(\\.)|%[^\n%]*\n")
@@ -17,6 +22,10 @@ _MATH_TAGS = ("math", "mml:math", "m:math")
 _LAYOUTS = {
     "msup": "{0}^{1}", "msub": "{0}_{1}", "msubsup": "{0}_{1}^{2}", "munder": "{0}_{1}",
     "mover": "{0}^{1}", "munderover": "{0}_{1}^{2}",
+}  # fmt: skip
+_ACCENTS = {
+    "^": "hat", "ˆ": "hat", "¯": "bar", "‾": "bar", "―": "bar", "~": "tilde", "˜": "tilde",
+    "˙": "dot", "¨": "ddot", "→": "vec",
 }  # fmt: skip
 _INVISIBLE_OPERATORS = dict.fromkeys(range(0x2061, 0x2065), " ")
 
@@ -44,10 +53,13 @@ def replace_formulas(root: Element) -> None:
 
 
 def _of_picture(image: Element) -> str:
-    parent = image.getparent()
-    if parent is None or not _PICTURE.search(image.get("class") or parent.get("class") or ""):
+    parent, alt = image.getparent(), str(image.get("alt", "")).strip()
+    if parent is None or not alt:
         return ""
-    return str(image.get("alt", ""))
+    if delimited := _DELIMITED.fullmatch(alt):
+        return delimited[1] or delimited[2]
+    is_named = _PICTURE.search(image.get("class") or parent.get("class") or "")
+    return alt if is_named or _RENDERER.search(image.get("src", "")[:200]) else ""
 
 
 def _of_mathml(math: Element) -> str:
@@ -70,6 +82,8 @@ def _linear(element: Element) -> str:
 
 
 def _arranged(tag: str, parts: list[str], element: Element) -> str:
+    if tag == "mover" and len(parts) == 2 and (accent := _ACCENTS.get(parts[1].strip())):
+        return f"\\{accent}{{{parts[0].strip()}}}"
     if tag in _LAYOUTS:
         return _LAYOUTS[tag].format(*map(_grouped, [*parts, "", ""]))
     if tag == "mfrac" and len(parts) == 2:

@@ -48,6 +48,11 @@ class Layout:
             next(islice(root.iter("code", "var", "samp", "kbd"), 2, None), None) is not None
         )
         self.is_manual = not statements.is_article and (names_code or statements.is_generated)
+        self._is_reference = (
+            self.is_manual
+            or "citation_title" in statements.meta
+            or (bool(self._code) and not statements.is_article)
+        )
         self._mark_furniture()
         self.main = self._marked_content()
 
@@ -74,6 +79,7 @@ class Layout:
             region
             for region, mark in marked
             if mark >= least and not (self._statements.is_thread or _holds(region, self.headlines))
+            if not (self._is_reference and self._is_about_comments(region))
         ]
         rest = list(self.prose.each)
         for region in comments:
@@ -97,10 +103,20 @@ class Layout:
             return True
         if mark == Furniture.CAPTION:  # the text refers to a figure that has a number
             return bool(_NUMBERED.match(first.plain))
-        # A section that is named after its heading, such as "related-work".
+        return self._is_section(region, 0 if self._is_reference else _LEAST_CONTENT)
+
+    def _is_section(self, region: Region, least_prose: int) -> bool:
+        """Whether it is named after its heading, as "related-work" or "pagination" may be."""
+        first, linked = self.blocks[region.start], self._linked.within(region)
         is_named = _letters(first.plain) in map(_letters, region.element.values())
-        is_prose = self._linked.within(region) < 0.2 * prose and prose >= _LEAST_CONTENT
+        prose = self.prose.within(region)
+        is_prose = prose >= least_prose and (not linked or linked < 0.2 * prose)
         return first.kind == "heading" and is_named and is_prose
+
+    def _is_about_comments(self, region: Region) -> bool:
+        """A language's manual has such a section. Readers' comments have a form, or authors."""
+        signs = "descendant::*[self::form or self::time or contains(@class, 'comment-')]"
+        return self._is_section(region, 0) and not region.element.xpath(signs)
 
     def _mark(self, region: Region, mark: Furniture) -> None:
         self.marks[region.start : region.end] = [mark] * (region.end - region.start)

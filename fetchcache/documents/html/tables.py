@@ -140,7 +140,7 @@ class _Grid:
             spanned = [text, *[""] * (min(_span(cell, "colspan"), _WIDEST_SPAN) - 1)]
             if (rows := _span(cell, "rowspan")) != 1:
                 for column, it in enumerate(spanned, len(row)):
-                    repeated = it if len(it) <= _LONGEST_REPEAT else ""
+                    repeated = it if len(it) <= _LONGEST_REPEAT else "(as above)"
                     self._above[column] = (repeated, rows - 1)  # 0 rows means to the end
             row += spanned
             self._room -= len(spanned)
