@@ -103,7 +103,8 @@ def _with_scripts(text: str, layer: _Layer) -> str:
         if last < done or start == len(text) or text[start].isspace() or text[last].isspace():
             continue
         base, first = layer.glyph(last), layer.glyph(start)
-        if not _is_script(base, first):
+        # TeX's large brackets come as control characters, and stand off the baseline themselves.
+        if not _is_script(base, first) or (text[last] < " " and first.y < base.y):
             continue
         end = start + 1
         while end < min(len(text), start + _LONGEST_SCRIPT) and not text[end].isspace():
@@ -127,8 +128,9 @@ def _marked(script: str, sign: str, following: str) -> str:
 
 
 def _is_script(base: _Glyph, glyph: _Glyph) -> bool:
+    """Text that is far smaller than its neighbour is the body's, beside a drop capital."""
     return (
-        0 < glyph.height < 0.9 * base.height
+        0.45 * base.height < glyph.height < 0.9 * base.height
         and 0 < glyph.x - base.x < 1.5 * base.height
         and 0.08 < abs(glyph.y - base.y) / base.height < 0.7
     )

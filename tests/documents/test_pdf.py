@@ -68,3 +68,13 @@ def test_glyphs_that_stand_for_no_characters_are_an_error():
 def test_a_broken_title_or_a_tools_is_none(title, expected):
     document = read(pdf("Kelp", title=title), "application/pdf")
     assert (document.text, document.title) == ("Kelp", expected)
+
+
+def test_the_words_beside_a_drop_capital_are_no_exponent():
+    page = "/F1 28 Tf (T) Tj /F1 10 Tf 19 12 Td (HE kelp grows) Tj 0 -12 Td (and grows) Tj"
+    assert text_of(page).replace("T\n", "T") == "THE kelp grows\nand grows"
+
+
+def test_the_words_after_a_large_bracket_are_no_index():
+    page = r"(divide f) Tj /F1 16 Tf 8 Ts (\001) Tj 0 Ts /F1 12 Tf 52 0 Td (2 by three) Tj"
+    assert "_" not in text_of(page)
