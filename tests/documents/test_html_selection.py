@@ -158,3 +158,16 @@ def test_what_react_streams_last_is_put_in_its_place():
     first = '<div hidden id="S:0"><p>One</p><template id="P:1"></template></div>'
     text = read(f'{shell}{first}<div hidden id="S:1"><p>Two</p></div>').text
     assert text == "Kelp\nOne\nTwo\nEnd"
+
+
+@pytest.mark.parametrize("format", ["text", "markdown"])
+@pytest.mark.parametrize(
+    "top", ['<p><img src="a.png" alt="Logo"></p>' * 3, MENU], ids=["logo", "menu"]
+)
+def test_a_releases_short_changes_stay_beside_its_prose(top, format):
+    changes = "".join(f"<li>Added support for reef number {n}.</li>" for n in range(4))
+    words = "If that is not enough for you" + ", and you have the time to spare" * 2
+    ending = f'<p>{words}, see <a href="/all">the list of every release</a>.</p>'
+    notes = f"{top}<h2>Release 2</h2><ol>{changes}</ol>{ending}<div class=menu>Home page</div>"
+    text = read(notes, format=format).text
+    assert (text.count("reef"), words in text) == (4, True)

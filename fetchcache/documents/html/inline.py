@@ -52,7 +52,7 @@ def _acts_as(element: Element, tag: str) -> str:
     for name, value in element.items():
         if name == "class":
             named = _tag_for_class(value)
-            if named and (len(element) or not _LAYOUT_SIGN.fullmatch(element.text or "")):
+            if named and (len(element) or not _LAYOUT_SIGN.fullmatch(element.text or "?")):
                 tag = named
         elif name in ("style", "hidden"):
             if is_hidden(element):

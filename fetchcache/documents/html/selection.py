@@ -81,7 +81,9 @@ class _Article:
         gaps = filter(self._is_allowed, range(chosen[0], chosen[-1]))
         found = {*chosen, *(n for n in gaps if self._blocks[n].kind != "text")}
         agrees = self._is_technical and not numbers.isdisjoint(chosen)
-        if agrees or self._prose_in(kept) > 2 * self._prose_in(chosen):
+        # It also leaves out a list of short items, such as a release's changes, beside its text.
+        adjoins = bool(kept) and (kept[-1] + 1 == chosen[0] or chosen[-1] + 1 == kept[0])
+        if agrees or adjoins or self._prose_in(kept) > 2 * self._prose_in(chosen):
             found.update(self._trimmed(kept))
         return self._with_lead(sorted(found))
 
@@ -165,6 +167,8 @@ class _Article:
 def _score(block: Block, mark: Furniture) -> float:
     """Prose counts for the element around it. Links, labels and furniture count against."""
     length = len(block.plain)
+    if not length:  # a picture, which only Markdown has: both formats must find the same article
+        return 0
     if mark:
         return 0 if mark == Furniture.CAPTION else -0.3 * min(length, 200)
     if block.kind in ("code", "table"):
