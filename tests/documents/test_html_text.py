@@ -338,3 +338,14 @@ def test_code_shows_what_is_struck_out():
 def test_a_long_cell_that_spans_rows_does_not_read_as_empty():
     table = f'<table><tr><td rowspan="2">{"kelp " * 20}<td>1<tr><td>2</table>'
     assert text_of(table).split("\n")[1] == "| (as above) | 2 |"
+
+
+@pytest.mark.parametrize("how", ['style="white-space: pre-line"', 'class="a whitespace-pre-wrap"'])
+def test_lines_that_a_style_keeps_stay_lines(how):
+    post = f"<div {how}>kelp 1\n2 <b>reefs\n3</b> bays\n\n4&#11;</div><p>5\n6</p>"
+    assert text_of(post) == "kelp 1\n2 reefs\n3 bays\n4\n5 6"
+
+
+def test_code_in_a_box_to_copy_from_is_code():
+    boxes = f"<textarea readonly>{escape(CODE)}</textarea><textarea>Your\nreply</textarea>"
+    assert text_of(boxes) == CODE

@@ -2,11 +2,20 @@
 
 import re
 
-from fetchcache.documents.html.parsing import Element, text_of
+from fetchcache.documents.html.parsing import Element, text_of, without_controls
 
 _TABLE_TAGS = {"ltx_tabular": "table", "ltx_tr": "tr", "ltx_td": "td"}
 _SPAN = re.compile(r"ltx_(colspan|rowspan)_(\d+)")
 _ONE_FACTOR = re.compile(r"[\d.,]+|[^\W\d_]+|\([^()]*\)")
+_KEEPS_BREAKS = (
+    "contains(@style, 'pre-wrap') or contains(@style, 'pre-line')"
+    " or contains(@class, 'whitespace-pre-')"
+)
+# In one step, since libxml2 takes quadratic time to merge the results of several.
+_TEXT_WITH_BREAKS = (
+    f"descendant::text()[contains(., '\n')][ancestor::*[{_KEEPS_BREAKS}]]"
+    "[not(ancestor::pre or ancestor::code or ancestor::script or ancestor::textarea)]"
+)
 
 
 def adopt_dialects(root: Element, source: str) -> None:
@@ -16,6 +25,11 @@ def adopt_dialects(root: Element, source: str) -> None:
         _adopt_mediawiki(root)
     if 'hidden id="S:' in source:
         _adopt_react(root)
+    if "pre-wrap" in source or "pre-line" in source:
+        _adopt_line_breaks(root)
+    for area in root.iter("textarea"):
+        if area.get("readonly") is not None and "\n" in (area.text or "").strip():
+            area.tag = "pre"  # it is there to be copied, and not to be filled in
 
 
 def _kind(element: Element) -> str:
@@ -61,6 +75,18 @@ def _adopt_react(root: Element) -> None:
         if place is not None and part not in place.iterancestors():
             part.attrib.clear()
             place.addprevious(part)
+
+
+def _adopt_line_breaks(root: Element) -> None:
+    """Posts and chats keep their authors' line breaks by a style."""
+    for text in root.xpath(_TEXT_WITH_BREAKS):
+        first, *others = without_controls(text).split("\n")
+        holder = text.getparent()
+        setattr(holder, "tail" if text.is_tail else "text", first)
+        for line in reversed(others):
+            line_break = holder.makeelement("br")
+            line_break.tail = line
+            holder.addnext(line_break) if text.is_tail else holder.insert(0, line_break)
 
 
 def _enclose(element: Element, before: str, after: str) -> None:
