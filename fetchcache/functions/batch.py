@@ -44,6 +44,8 @@ R = TypeVar("R", bound=Mapping[Any, Any])
 R_co = TypeVar("R_co", bound=Mapping[Any, Any], covariant=True)
 S = TypeVar("S")
 
+_MAX_TRIED = 16  # collectors, so that a turn with a thousand users takes linear time
+
 
 class CachedBatch(Protocol[P, R_co]):
     """What `@cached_batch` returns. Its methods take the function's own arguments."""
@@ -196,14 +198,15 @@ class _Batch(Decorated):
                 missing[item] = key
         if len(found) == len(items):
             return found
-        collector = session.part(_Collectors).of(self, template)
-        loads = [_load(cache, key, collector, item, refresh) for item, key in missing.items()]
+        own = Collector(self.fetcher, template, self.key_of, self._max_size)
+        shared = session.part(_Collectors).like(own, missing)
+        loads = [
+            _load(cache, key, ItemLoader(shared, own, item), refresh)
+            for item, key in missing.items()
+        ]
         keyless = self._uncached([item for item in items if item not in keys], template)
         found |= _merged(await _all([*loads, *keyless]))
         return {item: found[item] for item in items if item in found}
-
-    def collector(self, template: Template) -> Collector:
-        return Collector(self.fetcher, template, self.key_of, self._max_size)
 
     def _uncached(self, items: list[Any], template: Template) -> list[Coroutine[Any, Any, Any]]:
         async def request(part: list[Any]) -> Mapping[Any, Any]:
@@ -241,23 +244,26 @@ class _Collectors:
     """A session's collectors that are taking calls. Each does so until its loop's turn ends."""
 
     def __init__(self, cache: Cache) -> None:
-        self._open: dict[Hashable, Collector] = {}
+        self._open: dict[Hashable, list[Collector]] = {}
 
-    def of(self, batch: _Batch, template: Template) -> Collector:
+    def like(self, own: Collector, keys: Mapping[Any, CacheKey]) -> Collector:
+        """One that can fetch these items in place of `own`, or else `own`, open to others."""
         loop, inside = asyncio.get_running_loop(), current_flight.get()
         # What a request asks for goes apart, or it could come to wait on itself by the merge.
-        group = (loop, batch, template.identity(), inside if is_request(inside) else None)
-        if (collector := self._open.get(group)) is None:
-            collector = self._open[group] = batch.collector(template)
+        group = (loop, own.fetcher, own.template.identity(), inside if is_request(inside) else None)
+        if (collectors := self._open.get(group)) is None:
+            collectors = self._open[group] = []
             loop.call_soon(self._open.pop, group)
-        return collector
+        for collector in reversed(collectors[-_MAX_TRIED:]):
+            if collector.agrees_on(keys):
+                return collector
+        collectors.append(own)
+        return own
 
 
-async def _load(
-    cache: Cache, key: CacheKey, collector: Collector, item: Any, refresh: bool
-) -> dict[Any, Any]:
-    value = await cache.get(key, ItemLoader(collector, item), refresh)
-    return {} if value is ABSENT else {item: value}
+async def _load(cache: Cache, key: CacheKey, loader: ItemLoader, refresh: bool) -> dict[Any, Any]:
+    value = await cache.get(key, loader, refresh)
+    return {} if value is ABSENT else {loader.item: value}
 
 
 def _merged(parts: list[Mapping[Any, Any]]) -> dict[Any, Any]:

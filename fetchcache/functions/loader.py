@@ -204,9 +204,8 @@ class FunctionLoader(CallLoader):
         """An error may quote its call's credentials, and a call with others may not fail at all."""
         if leader is self:
             return True
-        if self.is_like(leader):  # but its client or token may have come from its context
-            theirs = getattr(leader, "failed_in", None) if _holds_a_request(error) else None
-            return theirs is None or not contexts_differ(theirs, copy_context())
+        if self.is_like(leader):
+            return not is_foreign(error, getattr(leader, "failed_in", None))
         return self._has_fetcher_of(leader) and (
             isinstance(error, _QUOTE_NO_ARGUMENT) or _says_nothing(error)
         )
@@ -252,6 +251,13 @@ class FunctionLoader(CallLoader):
     def for_background(self, stale: Record) -> Any:
         make = self.fetcher.in_background
         return self if make is None else make(self, stale)
+
+
+def is_foreign(error: Exception, theirs: Context | None) -> bool:
+    """Whether it may quote a client or a token that came from another context than this one."""
+    return (
+        theirs is not None and _holds_a_request(error) and contexts_differ(theirs, copy_context())
+    )
 
 
 def _chain(error: BaseException) -> list[BaseException]:

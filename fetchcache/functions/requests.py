@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -26,8 +27,8 @@ from fetchcache.functions.arguments import (
     private_copy,
 )
 from fetchcache.functions.checked import key_now
-from fetchcache.functions.loader import ABSENT, Args, Fetcher, FunctionLoader, Kwargs
-from fetchcache.keys.plain import canonical
+from fetchcache.functions.loader import ABSENT, Args, Fetcher, FunctionLoader, Kwargs, is_foreign
+from fetchcache.keys.plain import Key, canonical
 
 # Seconds for which a store may keep a request from being sent. One that hangs is given up sooner.
 _LONGEST_HOLD = 5.0
@@ -82,10 +83,23 @@ class Collector:
         self.fetcher = fetcher
         self.template = template
         self.key_of = key_of
+        self.context = copy_context()  # its first call's, in which its requests run
         self._max_size = max_size
         self._claiming: set[ItemLoader] = set()  # those that a store has yet to answer
         self._open: Flight | None = None  # the request that is still taking items
         self._due: Flight | None = None  # the last one that was given its time to go
+
+    def agrees_on(self, keys: Mapping[Any, CacheKey]) -> bool:
+        """Whether the items have these keys here too. A key may read the user from its context."""
+        with suppress(Exception):
+            return self.context.run(
+                all, (self.name_of(item) == key.name for item, key in keys.items())
+            )
+        return False
+
+    def name_of(self, item: Any) -> Key:
+        args, kwargs = self.template.filled(item)
+        return canonical(self.key_of(*args, **kwargs))
 
     async def fetch(self, cache: Cache, loader: ItemLoader, key: CacheKey) -> Any:
         """One item's value, from the next request."""
@@ -93,7 +107,8 @@ class Collector:
         if flight is None or flight.task is None or flight.stopped:
             request = _Request(self, cache, key)
             place = CacheKey(key.namespace, (Collector,))  # which is no entry's
-            flight = self._open = cache.flights.here().start(place, request, request.run, False)
+            start = partial(cache.flights.here().start, place, request, request.run, False)
+            flight = self._open = self.context.run(start)
         if len(flight.waiters) + 1 >= self._max_size:
             self.close(flight)
         self._claiming.discard(loader)
@@ -159,9 +174,8 @@ class _Request:
         found = {}
         for item, value in values.items():
             if item not in asked:
-                args, kwargs = self._collector.template.filled(item)
                 with suppress(Exception):  # it is no item at all
-                    found[canonical(self._collector.key_of(*args, **kwargs))] = value
+                    found[self._collector.name_of(item)] = value
         return found
 
 
@@ -172,13 +186,14 @@ def is_request(flight: Flight | None) -> bool:
 class ItemLoader(FunctionLoader):
     """One item of one call. Its arguments are the call's, with the item in the list's place."""
 
-    __slots__ = ("collector", "item")
+    __slots__ = ("_own", "collector", "item")
 
     eager = False  # so that all the items of a turn reach the collector together
 
-    def __init__(self, collector: Collector, item: Hashable) -> None:
+    def __init__(self, collector: Collector, own: Collector, item: Hashable) -> None:
         super().__init__(collector.fetcher, *collector.template.filled(item))
         self.collector = collector
+        self._own = own  # for its call alone
         self.item = item
 
     def fetch(self, cache: Cache, flight: Flight) -> Awaitable[Any]:
@@ -186,6 +201,16 @@ class ItemLoader(FunctionLoader):
 
     def note_claim(self, pending: bool) -> None:
         self.collector.note_claim(self, pending)
+
+    def note_failure(self) -> None:
+        self.failed_in = self.collector.context
+
+    def shares_failure(self, leader: Any, error: Exception) -> bool:
+        if self.collector is not self._own and is_foreign(error, self.collector.context):
+            self.collector = self._own
+            if leader is self:
+                return False
+        return super().shares_failure(leader, error)
 
     def to_record(self, cache: Cache, flight: Flight, value: Any) -> Record:
         is_fallback = isinstance(value, Fallback)

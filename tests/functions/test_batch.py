@@ -3,6 +3,7 @@ import inspect
 import random
 import sys
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import pytest
@@ -419,3 +420,45 @@ async def test_bad_input_names_its_cause():
     for ids, cause in [("ab", "a list"), (1, "a list"), ([[1]], "hashable"), ([1], "a mapping")]:
         with pytest.raises(TypeError, match=cause):
             await batch(ids)
+
+
+USER = ContextVar("user")
+
+
+async def as_user(name, call):
+    USER.set(name)
+    return await call
+
+
+async def test_calls_whose_keys_read_different_contexts_get_separate_requests():
+    requests = []
+
+    @cached_batch(key=lambda id: (id, USER.get() if id == "me" else None), over="ids")
+    async def profiles(ids):
+        requests.append((USER.get(), ids))
+        return {id: USER.get() if id == "me" else id for id in ids}
+
+    calls = [("ann", "me"), ("bob", "x"), ("bob", "me"), ("ann", "y"), ("eve", "z")]
+    for _ in range(2):
+        found = await asyncio.gather(*(as_user(user, profiles([id])) for user, id in calls))
+        assert found == [{"me": "ann"}, {"x": "x"}, {"me": "bob"}, {"y": "y"}, {"z": "z"}]
+    assert [user for user, _ in requests] == ["ann", "bob"]
+
+
+@pytest.mark.parametrize("bobs", [[3, 4], [1, 2]])
+async def test_a_merged_request_shows_its_credentials_to_no_other_context(bobs):
+    requests = []
+
+    @cached_batch(key=str, over="ids")
+    async def works(ids):
+        requests.append(USER.get())
+        if USER.get() == "ann":
+            error = PermissionError()
+            error.request = "ann's expired token"
+            raise error
+        return dict.fromkeys(ids, "found")
+
+    calls = [as_user("ann", works([1, 2])), as_user("ann", works([5])), as_user("bob", works(bobs))]
+    first, second, bob = await asyncio.gather(*calls, return_exceptions=True)
+    assert (type(first), second, bob) == (PermissionError, first, dict.fromkeys(bobs, "found"))
+    assert requests == ["ann", "bob"]
