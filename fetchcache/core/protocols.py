@@ -105,6 +105,9 @@ class Tier(Protocol):
     def lease(self, flight: Flight, replace: bool) -> TierLease:
         """With `replace`, whatever is stored or being fetched elsewhere won't do."""
 
+    def give_up(self, flight: Flight) -> None:
+        """End the lease of a flight that goes on, but will have nothing to write."""
+
     async def read(self, key: CacheKey, codec: RecordCodec) -> Record | None: ...
 
     async def read_ahead(self, key: CacheKey, loader: Loader[Any]) -> Record | None:

@@ -1,8 +1,9 @@
 """What can be told of a call's arguments: whether they can change, match, or have been closed."""
 
 import inspect
+import types
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -145,8 +146,8 @@ def _can_be_closed(kind: type) -> bool:
 
 def clients_held_by(function: Any) -> list[Any]:
     """What can be closed among the things that a closure, a partial or a bound method holds."""
-    parts = _parts(function)
-    holds_client = [it for it in parts if any(_can_be_closed(type(x)) for x in (it, *_parts(it)))]
+    parts = parts_of(function)
+    holds_client = [it for it in parts if any(_can_be_closed(type(x)) for x in (it, *parts_of(it)))]
     return [it for it in holds_client if not isinstance(it, FunctionType)]
 
 
@@ -174,7 +175,7 @@ class Condition:
             self.is_telling = False
             return False
         self._seen.add(id(item))
-        parts, closed = _parts(item), is_closed(item)
+        parts, closed = parts_of(item), is_closed(item)
         is_container = isinstance(item, _COLLECTIONS)
         is_data = in_data and (is_container or _is_record(item, parts))
         counted = (str, bytes, Number, NoneType) if is_data else (str, bytes, bool, NoneType)
@@ -190,6 +191,37 @@ class Condition:
         return has_flag
 
 
+class Watch:
+    """Notices a change while a coroutine is suspended. Its own changes are its own business."""
+
+    def __init__(self, state: Callable[[], object], on_change: Callable[[], None]) -> None:
+        self._state = state
+        self._on_change: Callable[[], None] | None = on_change
+        self._before: object = None
+
+    def check(self) -> None:
+        if self._on_change is not None and self._state() != self._before:
+            on_change, self._on_change = self._on_change, None
+            on_change()
+
+    @types.coroutine
+    def run(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:
+        steps = work.__await__()
+        advance: Callable[[Any], Any] = steps.send
+        received: Any = None
+        while True:
+            try:
+                awaited = advance(received)
+            except StopIteration as end:
+                return end.value
+            self._before = self._state()
+            try:
+                advance, received = steps.send, (yield awaited)
+            except BaseException as error:
+                advance, received = steps.throw, error
+            self.check()
+
+
 def _is_record(item: Any, parts: list[Any]) -> bool:
     """Whether it is a dataclass or a model with nothing in it to close."""
     is_declared = any(hasattr(type(item), name) for name in _RECORD_MARKS)
@@ -200,7 +232,7 @@ def _is_never_a_client(item: Any) -> bool:
     return type(item).__module__.partition(".")[0] in _NEVER_CLIENTS
 
 
-def _parts(item: Any) -> list[Any]:
+def parts_of(item: Any) -> list[Any]:
     """The objects that `item` holds directly."""
     if isinstance(item, FunctionType):
         return closure_of(item)

@@ -11,8 +11,8 @@ from fetchcache.core.cache import Cache
 from fetchcache.core.key import CacheKey
 from fetchcache.core.record import Record
 from fetchcache.core.singleflight import Flight
-from fetchcache.functions.arguments import Condition, TooLarge
-from fetchcache.functions.checked import Watch, key_now
+from fetchcache.functions.arguments import Condition, TooLarge, Watch
+from fetchcache.functions.checked import key_now
 from fetchcache.functions.loader import FunctionLoader
 
 _LOOK_SECONDS = 0.1  # a fetch on a closed client may never wake by itself

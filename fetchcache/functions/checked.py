@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import types
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 from fetchcache.core.cache import Cache
 from fetchcache.core.record import Record
 from fetchcache.core.singleflight import Flight
-from fetchcache.functions.arguments import CONTAINERS, TooLarge, private_copy
+from fetchcache.functions.arguments import CONTAINERS, TooLarge, Watch, private_copy
 from fetchcache.functions.loader import Args, Fetcher, FunctionLoader, Kwargs
 from fetchcache.keys.plain import canonical
 
@@ -72,34 +71,3 @@ class CheckedLoader(FunctionLoader):
         if self._is_spoilt or (self._as_called is None and self._key() != flight.key.name):
             self.disown(flight, record)
         return record
-
-
-class Watch:
-    """Notices a change while a coroutine is suspended. Its own changes are its own business."""
-
-    def __init__(self, state: Callable[[], object], on_change: Callable[[], None]) -> None:
-        self._state = state
-        self._on_change: Callable[[], None] | None = on_change
-        self._before: object = None
-
-    def check(self) -> None:
-        if self._on_change is not None and self._state() != self._before:
-            on_change, self._on_change = self._on_change, None
-            on_change()
-
-    @types.coroutine
-    def run(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:
-        steps = work.__await__()
-        advance: Callable[[Any], Any] = steps.send
-        received: Any = None
-        while True:
-            try:
-                awaited = advance(received)
-            except StopIteration as end:
-                return end.value
-            self._before = self._state()
-            try:
-                advance, received = steps.send, (yield awaited)
-            except BaseException as error:
-                advance, received = steps.throw, error
-            self.check()

@@ -18,6 +18,7 @@ from fetchcache.core.protocols import Outcome
 from fetchcache.core.record import PASS, SUPERSEDE, Record
 from fetchcache.core.retry import Fallback, run_retrying
 from fetchcache.core.singleflight import Flight
+from fetchcache.core.survey import SCALARS
 from fetchcache.errors import CycleError, FetchCancelledError, UncopyableError, UnstorableError
 from fetchcache.functions.arguments import (
     are_alike,
@@ -27,6 +28,7 @@ from fetchcache.functions.arguments import (
     is_immutable,
     private_copy,
 )
+from fetchcache.functions.clients import open_clients, reached_by, while_open
 from fetchcache.stores.values import ValueCodec
 from fetchcache.support import clock, options
 
@@ -82,6 +84,7 @@ class Fetcher:
         self.codec: ValueCodec = make_codec(function, copy, grace, **codec_options)
         # Its decorator's way to make a call safe for the background.
         self.in_background: Callable[[Any, Record], Any] | None = None
+        self.has_client = True  # of its own, until a fetch finds that it has none
         self._limits = Limits(ttl or inf, stale_while_revalidate, stale_if_error)
         self._warnings: set[str] = set()
 
@@ -152,12 +155,30 @@ class FunctionLoader(CallLoader):
         return self.fetcher.limits(cache)
 
     def fetch(self, cache: Cache, flight: Flight) -> Awaitable[Any]:
-        function: Callable[..., Awaitable[Any]] = self.fetcher.function
-        retry = self.fetcher.retry
-        if retry is None:
-            return function(*self.args, **self.kwargs) if self.kwargs else function(*self.args)
-        on_retry = partial(cache.meter.count_retry, flight.key)
-        return run_retrying(retry, partial(function, *self.args, **self.kwargs), on_retry)
+        fetcher = self.fetcher
+        function: Callable[..., Awaitable[Any]] = fetcher.function
+        if fetcher.retry is None and not (self.kwargs or fetcher.has_client):
+            for argument in self.args:
+                if type(argument) not in SCALARS:
+                    break
+            else:
+                return function(*self.args)
+        attempt: partial[Any] = partial(function, *self.args, **self.kwargs)
+        if fetcher.retry is not None:
+            on_retry = partial(cache.meter.count_retry, flight.key)
+            attempt = partial(run_retrying, fetcher.retry, attempt, on_retry)
+        return self.watched(attempt, cache, flight)
+
+    def watched(
+        self, fetch: Callable[[], Awaitable[Any]], cache: Cache, flight: Flight
+    ) -> Awaitable[Any]:
+        fetcher = self.fetcher
+        clients = open_clients(reached_by(fetcher.function)) if fetcher.has_client else []
+        fetcher.has_client = bool(clients)
+        clients += open_clients((*self.args, *self.kwargs.values()))
+        if not clients:
+            return fetch()
+        return while_open(clients, fetch, cache, flight, partial(fetcher.warn_once, _CHANGED))
 
     def to_record(self, cache: Cache, flight: Flight, value: Any) -> Record:
         fetcher = self.fetcher

@@ -197,7 +197,7 @@ class ItemLoader(FunctionLoader):
         self.item = item
 
     def fetch(self, cache: Cache, flight: Flight) -> Awaitable[Any]:
-        return self.collector.fetch(cache, self, flight.key)
+        return self.watched(partial(self.collector.fetch, cache, self, flight.key), cache, flight)
 
     def note_claim(self, pending: bool) -> None:
         self.collector.note_claim(self, pending)

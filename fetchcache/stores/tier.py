@@ -147,6 +147,10 @@ class StoreTier:
             else FlightLease(self, flight, replace)
         )
 
+    def give_up(self, flight: Flight) -> None:
+        if lease := self.leases.get(flight):
+            lease.release(open=False)
+
     def note_claim(self, was_hit: bool) -> None:
         self._hits_in_a_row = self._hits_in_a_row + 1 if was_hit else 0
         self.expects_hits = self._hits_in_a_row >= READ_AFTER_HITS

@@ -11,7 +11,8 @@ import httpx
 import pytest
 from multidict import CIMultiDict
 
-from fetchcache import Session, cached_artifact, retrying, url_key
+from fetchcache import Session, cached_artifact, cached_batch, retrying, url_key
+from fetchcache.functions import clients
 from tests.helpers import settle, spawn, until
 
 pytestmark = pytest.mark.usefixtures("session")
@@ -472,3 +473,70 @@ class TestErrors:
             await asyncio.gather(*map(fetch, urls, extras), return_exceptions=True) == [error] * 2
         )
         assert session.stats.misses == fetches
+
+
+CLIENT = None
+
+
+@pytest.mark.parametrize("passed", ["directly", "as self", "as a global", "to a batch"])
+@pytest.mark.parametrize("then", ["it gives half a page", "it hangs"])
+@pytest.mark.parametrize("stored", [False, True])
+async def test_a_call_that_is_left_running_on_a_closed_client_answers_nobody_else(
+    site, passed, then, stored, sqlite_url, monkeypatch
+):
+    monkeypatch.setattr(clients, "LOOK_SECONDS", 0.01)
+    shared, woken = cached_artifact(key=lambda *args: args[-1], namespace="n"), asyncio.Event()
+
+    async def load(client, url):
+        page = await read(client, url)
+        if then == "it hangs":
+            await woken.wait()
+        return page
+
+    @dataclass(slots=True)
+    class Scraper:
+        client: object
+
+        @shared
+        async def fetch(self, url):
+            return await load(self.client, url)
+
+    @shared
+    async def with_global(url):
+        return await load(CLIENT, url)
+
+    @cached_batch(key=lambda client, url: url, over="urls", namespace="n")
+    async def batch(client, urls):
+        return {url: await load(client, url) for url in urls}
+
+    async with (
+        Session("job", store=sqlite_url if stored else None, ttl=60),
+        aiohttp.ClientSession() as other,
+    ):
+        async with aiohttp.ClientSession() as client:
+            monkeypatch.setitem(globals(), "CLIENT", client)
+            call = {
+                "directly": lambda: shared(load)(client, site.url),
+                "as self": lambda: Scraper(client).fetch(site.url),
+                "as a global": lambda: with_global(site.url),
+                "to a batch": lambda: batch(client, [site.url]),
+            }[passed]
+            first = await spawn(call())
+            await until(lambda: site.requests)
+            second = await spawn(shared(read)(other, site.url))
+        await until(lambda: site.requests == 2)
+        site.gate.set()
+        assert await second == PAGE
+        woken.set()
+        assert await first in ("first half, ", {site.url: "first half, "})
+        assert (await shared(read)(other, site.url), site.requests) == (PAGE, 2)
+
+
+async def test_a_function_may_close_the_client_that_it_is_given(site):
+    @cached_artifact(key=lambda client, url: url)
+    async def fetch(client, url):
+        async with client:
+            return await read(client, url)
+
+    site.gate.set()
+    assert [await fetch(it, site.url) for it in (aiohttp.ClientSession(), None)] == [PAGE] * 2
