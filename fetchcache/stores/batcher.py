@@ -16,6 +16,7 @@ from fetchcache.stores.health import Health, StoreUnavailable
 from fetchcache.stores.protocol import (
     Address,
     Backend,
+    Changes,
     Claim,
     Clear,
     Drop,
@@ -23,9 +24,12 @@ from fetchcache.stores.protocol import (
     Found,
     Mark,
     Operation,
+    Peek,
     Read,
+    ReadMark,
     Release,
     Renew,
+    Scan,
     Turn,
 )
 from fetchcache.stores.watchdog import Watchdog
@@ -35,6 +39,7 @@ _URGENT_BATCH = 2048
 _BATCH_BYTES = 1024 * 1024  # more falls out of the CPU's cache, and keeps callers waiting
 _URGENT = (Renew, Turn)  # these are about time, so they pass whatever is queued
 _CHANGING = frozenset({Fill, Drop, Mark, Clear})
+_READING = frozenset({Read, ReadMark, Changes, Scan, Peek})
 
 _Request = tuple[Any, asyncio.Future[Any] | None]
 
@@ -65,6 +70,7 @@ class Batcher:
         self._behind = True  # whether the store may have missed invalidations
         self._listener: asyncio.Task[None] | None = None
         self._retry: asyncio.TimerHandle | None = None
+        self._probe_is_due = False
         self.task = self._spawn(self._serve())
         self._watchdog = Watchdog(self.task)
 
@@ -75,7 +81,10 @@ class Batcher:
         return future
 
     def post(self, operation: Operation | Clear, future: asyncio.Future[Any] | None = None) -> None:
-        if self._health.backoff or self._stopped:
+        health = self._health
+        if self._stopped or (
+            health.backoff and not (health.can_only_read and type(operation) in _READING)
+        ):
             self._refuse([(operation, future)], StoreUnavailable())
         else:
             (self._urgent if type(operation) in _URGENT else self._queue).append(
@@ -125,7 +134,9 @@ class Batcher:
 
     async def _drain(self) -> None:
         await self._send_all()
-        if self._health.backoff and not self._closing:
+        is_due = self._probe_is_due or not self._health.can_only_read
+        if self._health.backoff and is_due and not self._closing:
+            self._probe_is_due = False
             # Try a write here, so that no call waits on a store that may still hang or be full.
             token = os.urandom(16).hex()
             address = Address(token, "")
@@ -199,8 +210,12 @@ class Batcher:
         if isinstance(error, StoreError) and not self._health.opened:
             self._refuse_all(error)
         else:
-            self._health.fail(error)
+            self._health.fail(error, self.backend.lacks_room(error))
+            unsent, self._queue = self._queue, deque()
             self._refuse_all(StoreUnavailable())
+            # Reads last, since they may go on only if no invalidation was refused.
+            for request in sorted(unsent, key=lambda it: type(it[0]) in _READING):
+                self.post(*request)
         # The address may lead to another server by now, or the path to another file.
         await self._disconnect()
         self.backend, self._opened = self._connect(), False
@@ -230,6 +245,6 @@ class Batcher:
             self._retry = self.loop.call_later(self._health.backoff, self._probe, context=Context())
 
     def _probe(self) -> None:
-        self._retry = None
+        self._retry, self._probe_is_due = None, True
         if not (self._queue or self._sent):  # or else the last probe is still under way
             self._ready.set()

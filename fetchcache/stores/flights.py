@@ -27,6 +27,7 @@ class FlightLease:
         "_codec",
         "_flight",
         "_found",
+        "_has_read",
         "_lease",
         "_replace",
         "_tier",
@@ -41,6 +42,7 @@ class FlightLease:
         self._address = tier.watched_address(flight.key, self._codec)
         self._found: Found | None = None  # the last value: if there is a next claim, it didn't do
         self._lease: Lease | None = None
+        self._has_read = False  # in place of a claim, which a full store refuses
         self._unshared = False  # whether waiters elsewhere will get nothing from this fetch
 
     async def claim(self) -> Record | None:
@@ -61,7 +63,10 @@ class FlightLease:
                     tier.note_claim(was_hit=True)
                     return record
         except StoreUnavailable:
-            pass
+            if tier.health.can_only_read and not (self._replace or self._found or self._has_read):
+                self._has_read = True
+                if record := await tier.read(flight.key, self._codec):
+                    return record
         tier.note_claim(was_hit=False)
         return None
 

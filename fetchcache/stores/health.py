@@ -22,16 +22,22 @@ class Health:
         self.opened = False
         self.had_format_1 = True  # until the store says otherwise
         self.backoff = 0.0  # above 0 while the store is taken to be down
+        self.is_full = False  # whether all that is wrong with it is a lack of room
         self.cause = "no answer"  # the last fault's class: its text may hold a credential
         self.owed: dict[Hashable, Invalidation] = {}
         self._on_fault = on_fault
         self._lock = Lock()
 
-    def fail(self, error: BaseException) -> None:
-        self.opened = True
+    def fail(self, error: BaseException, is_full: bool) -> None:
+        self.opened, self.is_full = True, is_full
         self.backoff = min(max(self.backoff * 2, BACKOFF[0]), BACKOFF[1])
         self.cause = type(error).__name__
         self._on_fault(error)
+
+    @property
+    def can_only_read(self) -> bool:
+        """A full store still has its entries, but it may have missed the invalidation of some."""
+        return self.is_full and bool(self.backoff) and not self.owed
 
     def owe(self, operation: Invalidation) -> None:
         with self._lock:

@@ -260,6 +260,9 @@ class Backend(Protocol):
     async def run(self, operations: Sequence[Operation]) -> list[Any]:
         """The results of as many leading operations as could be done promptly."""
 
+    def lacks_room(self, error: Exception) -> bool:
+        """Whether `error` says that the store is full, and so can still be read."""
+
     async def listen(self, wake: Callable[[str | None], None]) -> None:
         """Call `wake(group)` as contested leases end, and `wake(None)` if any were missed."""
 

@@ -172,8 +172,12 @@ local function run(name, first, rest)
       reply[1] = since[#since][1]
     else
       local newest = call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1]
-      reply[1] = newest and newest[1] or call('XADD', log, '*', 'c', '')
-      if rest ~= '' then reply[2] = #since >= tonumber(kept) and 'overrun' or 'gone' end
+      -- A full server has no room for a first line, and must still be readable.
+      local id = newest and newest[1] or redis.pcall('XADD', log, '*', 'c', '')
+      reply[1] = type(id) == 'string' and id or '0-0'
+      if rest ~= '' and rest ~= reply[1] then
+        reply[2] = #since >= tonumber(kept) and 'overrun' or 'gone'
+      end
     end
     call('PEXPIRE', log, ms)
     return reply

@@ -223,6 +223,10 @@ class RedisBackend:
         replies = await self._run_steps(steps)
         return [Glimpse(it[0], it[1], it[2] / 1000) if it else None for it, _ in replies]
 
+    def lacks_room(self, error: Exception) -> bool:
+        # Redis 6 wraps it in an error about the script.
+        return isinstance(error, exceptions.OutOfMemoryError) or "OOM command" in str(error)
+
     async def listen(self, wake: Callable[[str | None], None]) -> None:
         with suppress(exceptions.ResponseError):  # this user has no channels, or it is a proxy
             async with (

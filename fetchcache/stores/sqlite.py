@@ -49,6 +49,9 @@ class SqliteBackend:
     async def run(self, operations: Sequence[Operation]) -> list[Any]:
         return await self._off_loop(partial(self._run, operations))
 
+    def lacks_room(self, error: Exception) -> bool:
+        return sqlite_file.code_of(error) == sqlite3.SQLITE_FULL
+
     async def listen(self, wake: Callable[[str | None], None]) -> None:
         await asyncio.Event().wait()  # SQLite has no notifications: waiters poll
 

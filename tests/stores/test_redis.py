@@ -209,3 +209,31 @@ async def test_clearing_leaves_no_key_behind(admin, connect, origin):
         await text(connect(), origin("/b"), "PUT")
         await session.clear()
     assert sorted(key.split(b":")[-1] for key in admin.keys("*")) == [b"format", b"log"]
+
+
+@pytest.mark.parametrize("log", ["is there", "has expired"])
+async def test_a_full_redis_still_answers_with_what_it_has(admin, connect, origin, log):
+    fetch, names = changing(), [str(number) for number in range(40)]
+    async with Session("job", store=admin.url, ttl=100):
+        await asyncio.gather(*map(fetch, names), text(connect(), origin()))
+    if log == "has expired":
+        admin.delete(*admin.keys("*:log"))
+    admin.config_set("maxmemory", 1)
+    fetch.calls.clear()
+    async with Session("job", store=admin.url, offline=True) as session:
+        assert (await fetch("1"), len(await listed(session))) == ("old", 41)
+    async with Session("job", store=admin.url, ttl=100) as session:
+        await asyncio.gather(fetch("new"), *map(fetch, names[:20]))
+        await fetch("newer")
+        while session.stats.store_errors < 6:  # its attempts to write fall among these reads
+            session.cache.forget_tables()
+            await asyncio.gather(*map(fetch, names[20:-1]))
+        assert (fetch.calls, await outcome(connect(), origin())) == (["new", "newer"], "hit")
+        fetch.truth[names[-1]] = "new"
+        with pytest.raises(StoreError):
+            await fetch.invalidate(names[-1])
+        assert await fetch(names[-1]) == "new"
+        admin.config_set("maxmemory", 0)
+        await until(lambda: not session.cache.tier.health.backoff)
+        await fetch("after")
+    assert await stored(admin.url, "after") == "old"
