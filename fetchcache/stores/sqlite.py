@@ -31,7 +31,7 @@ def factory(url: str) -> Callable[[str], Backend]:
 class SqliteBackend:
     """A `Backend` on one SQLite file."""
 
-    def __init__(self, path: Path, max_bytes: int, session: str) -> None:
+    def __init__(self, path: Path, max_bytes: int | None, session: str) -> None:
         self.poll_seconds = (0.005, 0.2)
         self.had_format_1 = True
         self._path = path
@@ -111,7 +111,9 @@ class SqliteBackend:
         # EXCLUSIVE: with a rollback journal, a reader could otherwise make the commit fail.
         file.database.execute("BEGIN EXCLUSIVE" if writing else "BEGIN")
         with file.database:
-            return work(Tables(file, self._session, self._max_bytes, writing))
+            if writing:
+                file.follow_cap()
+            return work(Tables(file, self._session, file.max_bytes, writing))
 
     def _run(self, operations: Sequence[Operation]) -> list[Any]:
         try:

@@ -41,12 +41,13 @@ PRAGMA user_version = {FORMAT}
 _CHECKPOINT_BYTES = 4 * 1024**2
 
 
-def parse(url: str) -> tuple[Path, int]:
-    """The file and its size cap."""
+def parse(url: str) -> tuple[Path, int | None]:
+    """The file, and its size cap if the URL names one."""
     text, _, query = url.partition("://")[2].partition("?")
     if not text.startswith("/") or text.endswith("/") or text == "/:memory:":
         raise ValueError("an SQLite store is a file: sqlite:///cache.db or sqlite:////abs/cache.db")
     settings = dict(parse_qsl(query, keep_blank_values=True))
+    is_named = "max_bytes" in settings
     cap = settings.pop("max_bytes", str(_DEFAULT_MAX_BYTES))
     if settings or not cap.isdecimal() or int(cap) < _LEAST_MAX_BYTES:
         raise ValueError(f"an SQLite store's only option is max_bytes, {_LEAST_MAX_BYTES} or more")
@@ -59,7 +60,7 @@ def parse(url: str) -> tuple[Path, int]:
             raise ValueError(
                 f"the store could be {path} or {rooted}: write sqlite:///{path} or sqlite:///{rooted}"
             )
-    return path, int(cap)
+    return path, int(cap) if is_named else None
 
 
 def wal_is_safe(version: tuple[int, ...]) -> bool:
@@ -105,9 +106,11 @@ class File:
     A change would need every other worker to close it, and they would want to change it back.
     """
 
-    def __init__(self, path: Path, max_bytes: int) -> None:
+    def __init__(self, path: Path, max_bytes: int | None) -> None:
         self._path = path
-        self._max_bytes = max_bytes
+        self._named_cap = max_bytes
+        self._applied_cap = 0
+        self.max_bytes = max_bytes or _DEFAULT_MAX_BYTES
         self._guard: sqlite3.Connection | None = None
         self._checkpoints_by_hand = False
         self.is_upgraded = False
@@ -163,9 +166,29 @@ class File:
                 for script in (_SCHEMA, _UPGRADE)[self.format() :]:  # another may have been first
                     for statement in script.split(";"):
                         database.execute(statement)
-        (page_size,) = database.execute("PRAGMA page_size").fetchone()
-        database.execute(f"PRAGMA max_page_count = {self._max_bytes // page_size}")
+        if (named := self._named_cap) and self._noted_cap() != max(named, _DEFAULT_MAX_BYTES):
+            database.execute("BEGIN EXCLUSIVE")
+            with database:
+                database.execute("CREATE TABLE IF NOT EXISTS cap (bytes INTEGER NOT NULL)")
+                database.execute(
+                    "REPLACE INTO cap (rowid, bytes) VALUES (1, ?)", [min(named, 2**62)]
+                )
         self.is_upgraded = True
+
+    def _noted_cap(self) -> int:
+        """The default, unless the last URL that named a cap raised it."""
+        read = self.database.execute
+        if not read("SELECT 1 FROM sqlite_master WHERE name = 'cap'").fetchall():
+            return _DEFAULT_MAX_BYTES
+        return max(int(read("SELECT bytes FROM cap").fetchall()[0][0]), _DEFAULT_MAX_BYTES)
+
+    def follow_cap(self) -> None:
+        """Before a write. A worker that took the default would evict most of a larger archive."""
+        cap = self._named_cap or self._noted_cap()
+        if cap != self._applied_cap:
+            (page_size,) = self.database.execute("PRAGMA page_size").fetchone()
+            self.database.execute(f"PRAGMA max_page_count = {cap // page_size}")
+            self.max_bytes = self._applied_cap = cap
 
     def checkpoint(self) -> None:
         """Keep the WAL short, where SQLite can't be left to.

@@ -161,3 +161,18 @@ async def test_looking_at_a_format_1_file_leaves_it_as_it_is(sqlite_url, path):
     async with Session("sample", store=sqlite_url, offline=True):
         assert await format1.own_namespace("https://example.org/a") == ["one", "two"]
     assert path.read_bytes() == before
+
+
+async def test_a_raised_cap_holds_for_a_url_that_names_none(sqlite_url, path, monkeypatch):
+    monkeypatch.setattr(sqlite_file, "_DEFAULT_MAX_BYTES", CAP // 4)
+    page = counting(lambda _: os.urandom(50_000), namespace="n")
+
+    async def crawl(option, count):
+        async with Session("job", store=sqlite_url + option, ttl=100):
+            for number in range(count):
+                await page(str(number))
+        return query(path, "SELECT count(*) FROM entries")
+
+    assert [await crawl(f"?max_bytes={CAP}", 40), await crawl("", 41)] == [40, 41]
+    assert await crawl(f"?max_bytes={CAP // 4}", 42) < 20
+    assert await crawl("", 40) < 20
