@@ -12,9 +12,10 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import re
+import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -32,6 +33,7 @@ from fetchcache.support import signatures
 
 # The last is a typed value whose fields are written as built-in ones, for its lone surrogates.
 _BUILTIN, _TYPED, _TYPED_DESCRIBED = b"B", b"T", b"D"
+_PARTLY_SET = b"S"  # the fields that were set on each pydantic model, and then a typed body
 _SHAPE_END = 17
 _NATIVE = frozenset({bytes, float, bool, type(None)})
 _BINARY = (bytes, bytearray)
@@ -116,8 +118,36 @@ def _same(first: Any, second: Any) -> bool:
         return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
     if dataclasses.is_dataclass(first):
         names = [field.name for field in dataclasses.fields(first)]
-        return all(_same(getattr(first, name), getattr(second, name)) for name in names)
+        # An attribute that is no field isn't stored. A cached property can be worked out again.
+        lost = getattr(first, "__dict__", {}).keys() ^ getattr(second, "__dict__", {}).keys()
+        return all(hasattr(kind, name) for name in lost) and all(
+            _same(getattr(first, name), getattr(second, name)) for name in names
+        )
     return bool(first == second) or (kind is float and first != first and second != second)
+
+
+def _models_in(value: Any) -> Iterator[Any]:
+    """The pydantic models in `value`, in an order that a round trip keeps."""
+    parts: Iterable[Any] = ()
+    if isinstance(value, dict | list | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+    elif hasattr(type(value), "model_fields_set"):
+        yield value
+        parts = [getattr(value, name, None) for name in sorted(type(value).model_fields)]
+    elif dataclasses.is_dataclass(value):
+        names = sorted(field.name for field in dataclasses.fields(value))
+        parts = [getattr(value, name) for name in names]
+    for part in parts:
+        if type(part) is not str:
+            yield from _models_in(part)
+
+
+def _with_fields_set(data: bytes, value: Any) -> bytes:
+    """Every field is stored, and `model_dump(exclude_unset=True)` must still leave some out."""
+    models = list(_models_in(value)) if "pydantic" in sys.modules else []
+    if all(it.model_fields_set.issuperset(type(it).model_fields) for it in models):
+        return data
+    return _PARTLY_SET + _encode_described([[list(it.model_fields_set) for it in models], data])
 
 
 def _as_plain(value: Any) -> Any:
@@ -202,7 +232,7 @@ class Codec:
                 if self._fits(value):
                     return data
             except KeyError:
-                data = self._dump_typed(_as_plain(value))
+                data = _with_fields_set(self._dump_typed(_as_plain(value)), value)
                 if _same(self.load(memoryview(data)), value):
                     return data
             cause = "it would come back different"
@@ -228,6 +258,12 @@ class Codec:
         if data[:_SHAPE_END] == self._own_builtin:  # by far the commonest, and checked when written
             return _decode_described(data[_SHAPE_END:])
         kind = bytes(data[:1])
+        if kind == _PARTLY_SET:
+            fields_set, typed = _decode_described(data[1:])
+            value = self.load(memoryview(typed), exact)
+            for model, names in zip(_models_in(value), fields_set, strict=True):
+                model.model_fields_set.intersection_update(names)
+            return value
         is_format_1 = kind.islower()
         body = data[1:] if is_format_1 else data[_SHAPE_END:]
         if is_format_1 or self._takes(bytes(data[1:_SHAPE_END]), kind, exact):

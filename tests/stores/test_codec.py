@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sized
 from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from functools import cached_property
 from typing import Annotated, Any, List, Literal, NamedTuple, Optional, TypedDict  # noqa: UP035
 from uuid import UUID
 
@@ -231,3 +232,35 @@ def test_a_type_that_can_never_be_stored_is_refused_at_once(annotation):
 @pytest.mark.parametrize("annotation", [object, Hashable, Plain | str, Sized])
 def test_a_type_that_may_hold_a_built_in_value_is_not(annotation):
     assert through(annotation, "text") == "text"
+
+
+class Author(pydantic.BaseModel):
+    name: str
+    email: str | None = None
+
+
+class Paper(pydantic.BaseModel, frozen=True):
+    year: int | None = None
+    authors: list[Author] = []
+
+
+def test_a_model_still_knows_which_fields_were_set():
+    given = {"authors": [{"name": "a"}, {"name": "b", "email": None}]}
+    back = through(dict[str, Paper], {"b": Paper(**given), "a": Paper(year=1)})
+    assert [it.model_dump(exclude_unset=True) for it in back.values()] == [given, {"year": 1}]
+
+
+def test_a_dataclass_loses_no_attribute():
+    @dataclass
+    class Page:
+        text: str
+
+        @cached_property
+        def words(self):
+            return self.text.split()
+
+    page = Page("a b")
+    assert page.words == through(Page, page).words
+    page.status = 200
+    with pytest.raises(UnstorableError, match="round-trip"):
+        Codec(Page).dump(page)
