@@ -204,6 +204,7 @@ class _Artifact(Decorated):
             self.fetcher.warn_once(NO_SESSION)
             return self.fetcher.run_uncached(args, kwargs)
         if key is None:
+            self.check_online(cache)
             return self.fetcher.run_uncached(args, kwargs)
         if (exact := self._last_key).name != key:  # callers that overlap tend to come in a row
             exact = self._last_key = CacheKey(self.namespace, key)

@@ -187,6 +187,8 @@ class _Batch(Decorated):
             self.fetcher.warn_once(NO_SESSION)
             return _merged(await _all(self._uncached(items, template)))
         cache, keys = session.cache, self._keys(items, template)
+        if len(keys) < len(items):
+            self.check_online(cache)
         template = template.copy()
         await cache.catch_up()
         found, missing = {}, {}

@@ -8,7 +8,9 @@ from functools import partial, update_wrapper
 from inspect import Signature
 from typing import TYPE_CHECKING, Any
 
+from fetchcache.core.cache import Cache
 from fetchcache.core.retry import checked_policy
+from fetchcache.errors import OfflineError
 from fetchcache.functions.background import Refreshes
 from fetchcache.functions.loader import Fetcher
 from fetchcache.session import current
@@ -102,6 +104,11 @@ class Decorated:
         wrapper.clear = self.clear
         is_method = signatures.is_method(self.fetcher.function)
         return update_wrapper(_Method(wrapper), wrapper) if is_method else wrapper
+
+    def check_online(self, cache: Cache) -> None:
+        """Before a call with no key, which can only be fetched."""
+        if cache.offline:
+            raise OfflineError(f"this call in {self.namespace} has no key, so it was never stored")
 
     async def clear(self) -> None:
         if session := current():

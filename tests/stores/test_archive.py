@@ -7,12 +7,13 @@ import sqlite3
 import time
 import tomllib
 from contextlib import closing
+from functools import partial
 from itertools import chain
 
 import aiohttp
 import pytest
 
-from fetchcache import OfflineError, Session, StoreError, cached_artifact
+from fetchcache import OfflineError, Session, StoreError, cached_artifact, cached_batch
 from fetchcache.documents import fetch_document
 from fetchcache.http import wrap
 from fetchcache.keys.url import redact
@@ -284,3 +285,13 @@ async def test_a_bulk_clear_drops_just_the_format_1_entries_in_its_scope(sample)
             await act(session)
         left.discard(dropped)
         assert await hits_in(sample) == left
+
+
+async def test_an_offline_session_does_not_fetch_a_call_with_no_key():
+    async def fetch(names):
+        pytest.fail("it fetched")
+
+    async with Session(offline=True):
+        for decorate in (cached_artifact, partial(cached_batch, over="names")):
+            with pytest.raises(OfflineError, match="no key"):
+                await decorate(key=lambda names: None)(fetch)(["a"])
