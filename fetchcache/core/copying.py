@@ -57,9 +57,10 @@ def _snapshot(value: Any, survey: Survey) -> tuple[Any, Thaw | None, int]:
         return snapshot, marshal.loads, len(snapshot)
     if not is_private:
         value = _copy((value, survey))
-        # A copy has nodes of its own, and a view's copy no longer holds what it was a view of.
-        survey = Survey(value) if survey.nodes or survey.tables or survey.has_views else survey
-    if survey.nodes or survey.tables or survey.sentinels:
+        # A copy has nodes of its own, and no longer holds connections, or what it was a view of.
+        if survey.nodes or survey.tables or survey.responses or survey.has_views:
+            survey = Survey(value)
+    if survey.nodes or survey.tables or survey.responses or survey.sentinels:
         return (value, survey), _copy, survey.size
     return value, copy.deepcopy, survey.size
 
@@ -70,6 +71,8 @@ def _copy(surveyed: tuple[Any, Survey]) -> Any:
     memo: libraries.Memo = {id(it): it for it in survey.sentinels}
     memo.update((id(it), str.__str__(it)) for it in survey.strings)
     libraries.copy_trees(survey.nodes, memo)
+    for response in survey.responses:
+        libraries.copy_response(response, memo)
     for table in reversed(survey.tables):  # one in a cell of another comes first
         libraries.copy_table(table, memo)
     return copy.deepcopy(value, memo)

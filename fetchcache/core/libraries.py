@@ -1,4 +1,4 @@
-"""The values of lxml, Beautiful Soup and pandas, which `deepcopy` and `getsizeof` get wrong.
+"""The values of parsers, HTTP clients and pandas, which `deepcopy` and `getsizeof` get wrong.
 
 Classes are recognised by name, so none of these libraries is imported.
 """
@@ -46,6 +46,18 @@ def is_table(kind: type) -> bool:
     return _descends(kind, "pandas", "DataFrame", "Series")
 
 
+def is_response(kind: type) -> bool:
+    """Whether it leads to its client's connections, which its copy leaves behind."""
+    return any(_descends(kind, package, "Response") for package in ("httpx", "httpx2", "requests"))
+
+
+def copy_response(response: Any, memo: Memo) -> None:
+    """httpx's own copy forgets the HTTP version and the reason phrase."""
+    twin = copy.deepcopy(response, memo)
+    if extensions := getattr(response, "extensions", None):
+        twin.extensions = {name: it for name, it in extensions.items() if type(it) is bytes}
+
+
 def _is_document(node: Any) -> bool:
     return hasattr(type(node), "getroot")
 
@@ -82,7 +94,10 @@ def _members(top: Any) -> Iterator[Any]:
 def _copy_of_top(top: Any) -> Any:
     if is_lxml(top) and (document := top.getroottree()).getroot() is top:
         return copy.deepcopy(document).getroot()  # with its doctype, and the comments around it
-    return copy.deepcopy(top)
+    twin = copy.deepcopy(top)
+    if not is_lxml(top):  # a soup's copy forgets the prefixes that `select("media|title")` needs
+        vars(twin)["_namespaces"] = copy.copy(vars(top).get("_namespaces"))
+    return twin
 
 
 def copy_trees(nodes: list[Any], memo: Memo) -> None:

@@ -1,5 +1,6 @@
 """Looks through a value once: how large it is, whether it can change, and what needs care."""
 
+import builtins
 import gc
 import re
 import sys
@@ -44,6 +45,7 @@ class Survey:
         self.strings: list[str] = []
         self.nodes: list[Any] = []
         self.tables: list[Any] = []
+        self.responses: list[Any] = []
         self._unmeasured = False
         self._walk(root)
 
@@ -105,6 +107,10 @@ class Survey:
             self.tables.append(item)
         return [*cells, item.attrs]
 
+    def response(self, item: Any) -> Iterable[Any]:
+        self.responses.append(item)
+        return self.other(item)
+
     def array(self, item: Any) -> Iterable[Any]:
         self.mutables += 1
         base = item.obj if type(item) is memoryview else getattr(item, "base", None)
@@ -144,6 +150,8 @@ def _choose_visitor(kind: type) -> Callable[[Survey, Any], Iterable[Any]]:
         return Survey.node
     if libraries.is_table(kind):
         return Survey.table
+    if libraries.is_response(kind):
+        return Survey.response
     if is_frozen(kind):
         return Survey.frozen
     if hasattr(kind, "nbytes"):
@@ -197,8 +205,16 @@ def _hides_memory(kind: Any) -> bool:
         if is_c and base.__basicsize__ > object.__basicsize__:
             package = base.__module__.partition(".")[0]
             # An extension's class that names no module is said to be a built-in.
-            is_standard = package in sys.stdlib_module_names and not (
-                package == "builtins" and base.__flags__ & _HEAP_TYPE
+            is_standard = package in sys.stdlib_module_names and (
+                package != "builtins" or _is_built_in(base)
             )
             return base.__name__ in _OPAQUE_NAMES if is_standard else package != "numpy"
     return False
+
+
+def _is_built_in(kind: type) -> bool:
+    """The interpreter names its own like `list_iterator`, `ValueError` or `NoneType`."""
+    name = kind.__name__
+    return not kind.__flags__ & _HEAP_TYPE and (
+        name.islower() or name.endswith("Type") or hasattr(builtins, name)
+    )

@@ -1,6 +1,7 @@
 """What functions return: nothing is changed on the way, and nothing escapes `max_bytes`."""
 
 import asyncio
+import codecs
 import gc
 import io
 import json
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 
 import anyio
 import bs4
+import httpx
 import lxml.etree
 import lxml.html
 import numpy as np
@@ -299,3 +301,28 @@ class TestWithAStore:
                 await fetch("a")
         assert scope.cancelled_caught
         await until(lambda: asyncio.all_tasks() == before, 5)
+
+
+async def test_an_httpx_response_keeps_its_version_and_is_not_charged_for_its_connection(session):
+    def respond(name):
+        extensions = {"http_version": b"HTTP/2", "network_stream": bytearray(MEBIBYTE)}
+        return [httpx.Response(200, text=name, extensions=extensions)]
+
+    fetch = counting(respond)
+    for (response,) in [await fetch("a"), await fetch("a")]:
+        assert (response.text, response.http_version) == ("a", "HTTP/2")
+    assert session.stats.bytes < MEBIBYTE / 10
+
+
+async def test_a_soup_keeps_its_namespaces():
+    fetch = counting(lambda xml: bs4.BeautifulSoup(xml, "xml"))
+    for _ in range(2):
+        feed = await fetch("<rss xmlns:media='urn:m'><media:title>A</media:title></rss>")
+        assert [tag.text for tag in feed.select("media|title")] == ["A"]
+
+
+async def test_a_c_type_that_names_no_module_is_not_free(session):
+    """As Pillow's pixels are."""
+    opaque = codecs.charmap_build(bytes(range(256)).decode("latin-1"))
+    await counting(lambda name: Open(opaque), copy=False)("a")
+    assert session.stats.bytes >= MEBIBYTE
