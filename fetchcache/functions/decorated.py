@@ -12,7 +12,7 @@ from fetchcache.core.cache import Cache
 from fetchcache.core.retry import checked_policy
 from fetchcache.errors import OfflineError
 from fetchcache.functions.background import Refreshes
-from fetchcache.functions.loader import Fetcher
+from fetchcache.functions.loader import Args, Fetcher, Kwargs
 from fetchcache.session import current
 from fetchcache.stores.values import OwnNamespace
 from fetchcache.support import clock, options, signatures
@@ -96,13 +96,15 @@ class Decorated:
             self.signature, body.format(args=args, kwargs=kwargs), scope
         )
         update_wrapper(wrapper, self.fetcher.function)
+        is_method = signatures.is_method(self.fetcher.function)
+        takes_class = is_method and next(iter(self.signature.parameters), None) == "cls"
         for action in controls:
             body = f" return await _fc_action({args}, {kwargs})"
-            control = signatures.build(self.signature, body, {"action": action})
+            checked = partial(_with_class, action) if takes_class else action
+            control = signatures.build(self.signature, body, {"action": checked})
             control.__qualname__ = f"{wrapper.__qualname__}.{action.__name__}"
             setattr(wrapper, action.__name__, control)
         wrapper.clear = self.clear
-        is_method = signatures.is_method(self.fetcher.function)
         return update_wrapper(_Method(wrapper), wrapper) if is_method else wrapper
 
     def check_online(self, cache: Cache) -> None:
@@ -113,6 +115,14 @@ class Decorated:
     async def clear(self) -> None:
         if session := current():
             await session.clear_namespace(self.namespace)
+
+
+def _with_class(action: Any, args: Args, kwargs: Kwargs) -> Any:
+    """From Python 3.13, `classmethod` binds only the call, so a control's arguments would shift."""
+    if args and not isinstance(args[0], type):
+        name = action.__name__
+        raise TypeError(f"pass the class to a class method's {name}: Site.fetch.{name}(Site, ...)")
+    return action(args, kwargs)
 
 
 def _name_of_item(key: Callable[..., Any], signature: Signature, over: Any) -> Any:

@@ -2,6 +2,7 @@ import asyncio
 import functools
 import gc
 import inspect
+import sys
 import threading
 import weakref
 from collections import namedtuple
@@ -295,3 +296,20 @@ async def test_stale_while_revalidate_is_bounded(now):
     late = await spawn(gated.fetch("a"))
     await gated.finish("newest")
     assert await late == "newest"
+
+
+async def test_a_class_methods_control_never_acts_on_another_key():
+    class Site:
+        @classmethod
+        @cached_artifact(key=lambda cls, name, language: (name, language))
+        async def fetch(cls, name, language="en"):
+            return name
+
+    await Site.fetch("a", "de")
+    if sys.version_info >= (3, 13):
+        with pytest.raises(TypeError, match="pass the class"):
+            await Site.fetch.invalidate("a", "de")
+    arguments = (Site, "a", "de") if sys.version_info >= (3, 13) else ("a", "de")
+    assert await Site.fetch.entry(*arguments)
+    await Site.fetch.invalidate(*arguments)
+    assert await Site.fetch.entry(*arguments) is None
