@@ -176,3 +176,18 @@ async def test_a_raised_cap_holds_for_a_url_that_names_none(sqlite_url, path, mo
     assert [await crawl(f"?max_bytes={CAP}", 40), await crawl("", 41)] == [40, 41]
     assert await crawl(f"?max_bytes={CAP // 4}", 42) < 20
     assert await crawl("", 40) < 20
+
+
+async def test_a_file_on_a_full_disk_still_answers(sqlite_url, monkeypatch):
+    def refuse(file):
+        error = sqlite3.OperationalError("database or disk is full")
+        error.sqlite_errorcode = sqlite3.SQLITE_FULL
+        raise error
+
+    page = counting(namespace="n")
+    for names in ("ab", "cab"):
+        async with Session("job", store=sqlite_url, ttl=100):
+            for name in names:
+                await page(name)
+        monkeypatch.setattr(sqlite_file.File, "follow_cap", refuse)  # which starts every write
+    assert page.calls == [*"abc"]
