@@ -152,6 +152,8 @@ class _Method(partial[Any]):
     Both classes are partials so that they are called in C, and `inspect` sees through them.
     """
 
+    __module__ = "functools"  # pydantic takes any other descriptor in a model for a field
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _Bound(self.func, instance)
 

@@ -23,7 +23,7 @@ from fetchcache.core.cache import Cache
 from fetchcache.core.key import EVERY_VARIANT, CacheKey
 from fetchcache.stores import labels
 from fetchcache.stores.batcher import Batcher
-from fetchcache.stores.health import StoreUnavailable
+from fetchcache.stores.health import StoreUnavailable, uninterrupted
 from fetchcache.stores.labels import EVERYTHING, Scope
 from fetchcache.stores.protocol import (
     CHANGES_KEPT,
@@ -141,7 +141,7 @@ class ChangeLog:
 
     async def catch_up(self, batcher: Batcher) -> None:
         with suppress(StoreUnavailable):
-            await asyncio.shield(self._read(batcher))
+            await uninterrupted(self._read(batcher))
 
     def _read(self, batcher: Batcher) -> asyncio.Future[Any]:
         reading = self._readings.get(batcher)

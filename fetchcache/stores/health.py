@@ -1,7 +1,9 @@
 """What a session knows of its store's state, across all of its event loops."""
 
+import asyncio
 from collections.abc import Callable, Hashable
 from threading import Lock
+from typing import Any
 
 from fetchcache.stores.protocol import Clear, Drop, Invalidation
 
@@ -10,6 +12,14 @@ BACKOFF = (0.25, 4.0)
 
 class StoreUnavailable(Exception):
     """The store is faulty just now. It never reaches a caller."""
+
+
+async def uninterrupted(asked: asyncio.Future[Any]) -> None:
+    """Await it, but let it go on if cancelled. `shield` would log a fault that came afterwards."""
+    asked.add_done_callback(asyncio.Future.exception)
+    if not asked.done():
+        await asyncio.wait([asked])
+    asked.result()
 
 
 class Health:

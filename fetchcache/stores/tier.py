@@ -22,7 +22,7 @@ from fetchcache.stores import labels, marks
 from fetchcache.stores.batcher import Batcher
 from fetchcache.stores.changes import ChangeLog
 from fetchcache.stores.flights import FlightLease, ReadOnlyLease
-from fetchcache.stores.health import Health, StoreUnavailable
+from fetchcache.stores.health import Health, StoreUnavailable, uninterrupted
 from fetchcache.stores.labels import EVERYTHING, Scope
 from fetchcache.stores.lease import Lease
 from fetchcache.stores.protocol import (
@@ -270,7 +270,7 @@ class StoreTier:
 
     async def _confirmed(self, asked: asyncio.Future[Any]) -> None:
         try:
-            await asyncio.shield(asked)  # its callbacks are for when it lands
+            await uninterrupted(asked)  # its callbacks are for when it lands
         except StoreUnavailable:
             raise StoreError(
                 f"the store didn't confirm this invalidation ({self.health.cause}). It has acted"

@@ -9,6 +9,7 @@ from collections import namedtuple
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+import pydantic
 import pytest
 
 from fetchcache import Session, UncopyableError, cached_artifact, url_key
@@ -313,3 +314,24 @@ async def test_a_class_methods_control_never_acts_on_another_key():
     assert await Site.fetch.entry(*arguments)
     await Site.fetch.invalidate(*arguments)
     assert await Site.fetch.entry(*arguments) is None
+
+
+async def test_methods_of_a_pydantic_model():
+    class Tool(pydantic.BaseModel):
+        runs: int = 0
+
+        async def count(self, query):
+            self.runs += 1
+            return self.runs
+
+        @cached_artifact(key=lambda self, query: query)
+        async def search(self, query):
+            return await self.count(query)
+
+        @cached_artifact(key=lambda self, query: query)
+        async def _arun(self, query):
+            return await self.count(query)
+
+    tool = Tool()
+    assert [await call("a") for call in (tool.search, tool._arun) * 2] == [1, 2, 1, 2]
+    assert await tool.search.refresh("a") == 3

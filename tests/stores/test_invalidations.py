@@ -1,6 +1,7 @@
 """An invalidation is never lost in silence."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import sqlite3
@@ -254,3 +255,29 @@ def test_threads_never_read_what_they_have_invalidated(request, job, kind, monke
         thread.join()
     asyncio.run(session.aclose())
     assert (stale, fetch.truth) == ([], dict.fromkeys("abc", 24))
+
+
+@pytest.mark.parametrize("how", ["invalidate", "call"])
+async def test_a_fault_after_its_caller_was_cancelled_is_no_error_of_the_loops(
+    sqlite_url, monkeypatch, how
+):
+    fetch, reached, fails = changing(), threading.Event(), threading.Event()
+
+    def run(backend, operations):
+        reached.set()
+        fails.wait(20)
+        raise OSError
+
+    async with Session("job", store=sqlite_url, ttl=100) as session:
+        with monkeypatch.context() as patch:
+            patch.setattr("fetchcache.stores.sqlite.SqliteBackend._run", run)
+            session.cache.trusted_until = 0.0
+            call = asyncio.create_task((fetch if how == "call" else fetch.invalidate)("a"))
+            await until(reached.is_set)
+            call.cancel()
+            await asyncio.wait([call])
+            fails.set()
+            await until(lambda: session.stats.store_errors)
+        await until(lambda: not session.cache.tier.health.backoff)
+    del call
+    gc.collect()
