@@ -5,6 +5,10 @@ import re
 _NUMBER = r"( {0,12}[0-9]{1,9})(?:\t|→| ?[|│]|[:.] ?|-| |(?=\r?$))"
 _AT_START = re.compile(_NUMBER)
 _AFTER_NEWLINE = re.compile(f"\n{_NUMBER}", re.MULTILINE)
+# What a reader may take for a line number besides: `a.py:12:`, `L12`, `Line 12`, `[12]`, `> 12`.
+_LIKE_A_NUMBER = re.compile(
+    r"[^:]{1,300}:\d+[:-]|\S{1,300}-\d+-|\W{0,16}(?:[Ll]|[Ll]ine )?\d", re.ASCII
+)
 
 
 def unnumbered(text: str) -> list[str]:
@@ -14,6 +18,10 @@ def unnumbered(text: str) -> list[str]:
 
 def has_numbers(lines: list[str]) -> bool:
     return _AFTER_NEWLINE.search("\n".join(["", *lines])) is not None
+
+
+def seems_numbered(lines: list[str]) -> bool:
+    return any(map(_LIKE_A_NUMBER.match, lines))
 
 
 def number_of(line: str) -> int | None:

@@ -132,7 +132,7 @@ def _staying(bodies: Bodies, places: range) -> int:
 
 def _span(run: Run, start: int, end: int) -> Span:
     start, end = start + run.offset, end + run.offset
-    return _printed(run.source, start, end) or Span(start + 1, end, run.source.has_numbers)
+    return _printed(run.source, start, end) or Span(start + 1, end, run.source.seems_numbered)
 
 
 def _printed(source: Text, start: int, end: int) -> Span | None:

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from fetchcache.dedup.history.labels import Labels, labels_of
-from fetchcache.dedup.history.listings import has_numbers, number_of
+from fetchcache.dedup.history.listings import has_numbers, number_of, seems_numbered
 
 
 class Text:
@@ -17,6 +17,11 @@ class Text:
     @cached_property
     def has_numbers(self) -> bool:
         return has_numbers(self.lines)
+
+    @cached_property
+    def seems_numbered(self) -> bool:
+        """Whether a reader might take "line 12" for another line than the twelfth."""
+        return self.has_numbers or seems_numbered(self.lines)
 
     @cached_property
     def numbers(self) -> list[int | None]:

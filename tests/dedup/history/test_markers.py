@@ -64,6 +64,17 @@ def test_numbers_that_two_listings_share_are_not_used():
     ]
 
 
+@pytest.mark.parametrize(
+    "format", ["src/a.py:{}:{}", "a.py-{}-{}", "L{}: {}", "  Line {}: {}", "[{}] {}", "| {} | {}"]
+)
+def test_a_count_from_the_top_is_not_mistaken_for_numbers_in_another_style(format):
+    first, second = listing(FILE[4:40], 5, format), listing(FILE[9:21], 10, format)
+    assert shortened(first, second)[1].split("\n") == [
+        "[same as 6th-16th lines of read(a.py), 1 result back]",
+        format.format(21, FILE[20]),
+    ]
+
+
 def test_figures_that_changed_are_not_taken_for_line_numbers():
     first, second = ("\n".join(f"{n * 2 + more} {FILE[n]}" for n in range(60)) for more in (0, 1))
     assert shortened(first, second) == [first, second]
