@@ -28,7 +28,9 @@ def _shortened(request: Any) -> Any:
 
 
 def _message(message: Any, results: Results) -> Any:
-    if isinstance(message, ToolMessage):
+    if message.additional_kwargs.get("type") == "computer_call_output":
+        results.skip()  # its string is the URL of a screenshot, and is sent as an image
+    elif isinstance(message, ToolMessage):
         content = results.rewritten(message.tool_call_id, message.content)
         if content is not message.content:
             return message.model_copy(update={"content": content})

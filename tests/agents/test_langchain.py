@@ -88,6 +88,14 @@ def test_nothing_points_behind_a_compaction(provider):
     assert model.sent[-1] == [TEXT, TEXT, marker(1)]
 
 
+def test_a_repeated_screenshot_stays_an_image():
+    image, kind = f"data:image/png;base64,{'iVBORw0K' * 99}", {"type": "computer_call_output"}
+    shots = [ToolMessage(image, tool_call_id=it, additional_kwargs=kind) for it in "ab"]
+    model = scripted()
+    agent(model).invoke({"messages": [*GO["messages"], *shots]})
+    assert model.sent == [[image, image]]
+
+
 def test_dedupe_history_sends_its_messages_to_the_hook():
     with pytest.raises(TypeError, match=r"fetchcache\.agents"):
         dedupe_history([ToolMessage(TEXT, tool_call_id="1")])
