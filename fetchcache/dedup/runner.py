@@ -1,6 +1,7 @@
 """A call to a deduped tool: whether the tool runs, and whether its caller gets a stub."""
 
 import asyncio
+import sys
 from collections.abc import Callable
 from inspect import isawaitable
 from typing import Any
@@ -90,7 +91,12 @@ class Runner:
         if isawaitable(output):
             self._warn("it returns an awaitable. Make it an `async def` that awaits it")
             return output
-        if _is_failure(output):
+        if self._verify and self._has_artifact(output):
+            return self._compared(history, key, output[0], force), output[1]
+        return self._compared(history, key, output, force)
+
+    def _compared(self, history: CallHistory, key: str, output: Any, force: bool) -> Any:
+        if not self._recordable(output):
             return output
         text, digest = as_text(output), ""
         if self._verify and not (digest := output_hash(output, text)):
@@ -108,6 +114,20 @@ class Runner:
             self._tool.record_full(history, key, count_tokens(text, self._tool.tokenizer), digest)
         return output
 
+    def _has_artifact(self, output: Any) -> bool:
+        """LangChain takes a pair for the model's content and an artifact for the program."""
+        if self._present is not None or type(output) is not tuple or len(output) != 2:
+            return False
+        config = sys.modules.get("langchain_core.runnables.config")
+        running = getattr(config, "var_child_runnable_config", None)
+        return running is not None and running.get() is not None
+
+    def _recordable(self, output: Any) -> bool:
+        if not self._verify and self._has_artifact(output):
+            self._warn("a call that is skipped has no artifact. Leave verify on, or pass stub=")
+            return False
+        return not _is_failure(output)
+
     def _warn(self, why: str) -> None:
         if not self._warned:
             self._warned = True
@@ -124,7 +144,7 @@ class Runner:
         with history.lock:
             if not shared.taken:
                 shared.taken = flight.void = True
-                if not _is_failure(shared.value):
+                if self._recordable(shared.value):
                     cost = count_tokens(shared.value, self._tool.tokenizer)
                     shared.call = self._tool.record_full(history, key, cost)
                 return shared.value

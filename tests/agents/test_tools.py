@@ -94,6 +94,36 @@ async def test_langchain(tool):
     check(convert_to_openai_tool(read)["function"]["parameters"], results(state["messages"]))
 
 
+@pytest.mark.parametrize("verify", [True, False])
+@pytest.mark.parametrize("awaited", [True, False])
+async def test_a_langchain_tool_keeps_its_artifact(verify, awaited, caplog):
+    tools = pytest.importorskip("langchain.tools")
+    artifacts = [object(), object()]
+    made = iter(artifacts)
+
+    def search():
+        return TEXT, next(made)
+
+    async def asearch():
+        return search()
+
+    tool = tools.tool("search", description="Search.", response_format="content_and_artifact")(
+        deduped("search", verify=verify)(asearch if awaited else search)
+    )
+    call = {"type": "tool_call", "name": "search", "args": {}, "id": "1"}
+    first, second = [await tool.ainvoke(call) for _ in range(2)]
+    assert (first.content, [first.artifact, second.artifact]) == (TEXT, artifacts)
+    assert second.content.startswith("# search: already returned" if verify else TEXT)
+    assert caplog.text.count("has no artifact") == (not verify)
+
+
+def test_a_pair_outside_langchain_is_stubbed_whole():
+    pytest.importorskip("langchain.tools")
+    pair = deduped("pair")(lambda: (TEXT, 1))
+    assert pair() == (TEXT, 1)
+    assert pair().startswith("# pair: already returned")
+
+
 def test_a_value_that_langchain_injects_is_still_part_of_the_key():
     tools = pytest.importorskip("langchain.tools")
 
