@@ -1,12 +1,14 @@
 """`fetchcache run`."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Literal, NoReturn
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, NoReturn
 
 import click
 
@@ -19,6 +21,9 @@ from fetchcache.keys.call import call_key
 from fetchcache.support import clock
 
 _MAX_HELD = 16 * 1024 * 1024  # longer output streams through, and is never stubbed
+_PIPE_SIZE = 1024 * 1024  # the most that one can hold
+_POSIX = os.name == "posix"
+_FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if _POSIX else ("SIGINT", "SIGTERM")
 _TOOL = Tool("run", hint="pass --force to repeat")
 
 
@@ -70,23 +75,33 @@ def command(
         )
     if (reader := reader_of_stdout(reader)) is None:
         _pass_through(words, "no dedup: stdout is a file, or its reader is unknown (see --reader)")
-    key = call_key("run", "reader,folder,command", (reader, os.getcwd(), *words))
+    try:
+        key = call_key("run", "reader,folder,command", (reader, os.getcwd(), *words))
+    except OSError:
+        _pass_through(words, "no dedup: the current folder is gone")
     with _started(words, subprocess.PIPE) as process:
-        assert process.stdout is not None
-        output = _hold(process.stdout)
-        status = _wait(process)
+        output = _hold(process)
+        status = process.wait()
     if output is not None and status == 0:
         _answer(Journal(session, Meter(None)), key, output, force, style)
     else:
         _write(output or b"")
-    raise SystemExit(status)
+    _exit(status)
 
 
 def _pass_through(words: tuple[str, ...], why: str) -> NoReturn:
     with _started(words, None) as process:
-        status = _wait(process)
+        status = process.wait()
     _footer(why)
-    raise SystemExit(status)
+    _exit(status)
+
+
+def _exit(status: int) -> NoReturn:
+    # A shell stops its script at Ctrl-C only if the command has died of it, whatever its code.
+    if status == -signal.SIGINT and any(map(_in_foreground, (0, 1, 2))):
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    raise SystemExit(status if status >= 0 else 128 - status)
 
 
 def _answer(
@@ -111,41 +126,65 @@ def _answer(
 @contextmanager
 def _started(words: tuple[str, ...], stdout: int | None) -> Iterator["subprocess.Popen[bytes]"]:
     try:
-        process = subprocess.Popen(words, stdout=stdout, close_fds=False)
+        process = subprocess.Popen(words, stdout=stdout, close_fds=False, env=_environment())
     except OSError as error:
         click.echo(f"fetchcache: can't run {words[0]!r}: {error.strerror}", err=True)
         raise SystemExit(127 if isinstance(error, FileNotFoundError) else 126) from None
     # The command decides how it ends, and what it printed until then is still passed on.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, frame: _forward(process, number))
+    before = {
+        number: signal.signal(number, lambda number, frame: _forward(process, number))
+        for number in (signal.Signals[name] for name in _FORWARDED)
+    }
     with process:
         yield process
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
+def _environment() -> dict[str, str]:
+    """Ours, less the LC_CTYPE that Python gives itself in the C locale. Only Linux can tell."""
+    environment = dict(os.environ)
+    with suppress(OSError):
+        given = Path("/proc/self/environ").read_bytes().split(b"\0")
+        environment.pop("LC_CTYPE", None)
+        for name, _, value in (it.partition(b"=") for it in given):
+            if name == b"LC_CTYPE":
+                environment["LC_CTYPE"] = os.fsdecode(value)
+    return environment
 
 
 def _forward(process: "subprocess.Popen[bytes]", number: int) -> None:
-    try:
-        from_terminal = number == signal.SIGINT and os.tcgetpgrp(2) == os.getpgrp()
-    except OSError:
-        from_terminal = False
+    from_terminal = signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _in_foreground(2)
     if not from_terminal:  # which has already sent it to the command
         process.send_signal(number)
 
 
-def _wait(process: "subprocess.Popen[bytes]") -> int:
-    status = process.wait()
-    return status if status >= 0 else 128 - status
+def _in_foreground(stream: int) -> bool:
+    try:
+        return _POSIX and os.tcgetpgrp(stream) == os.getpgrp()
+    except OSError:
+        return False
 
 
-def _hold(stdout: IO[bytes]) -> bytes | None:
-    """All of the output, or None if it was too long to hold and has been passed on."""
-    output = stdout.read(_MAX_HELD + 1)
-    if len(output) <= _MAX_HELD:
-        return output
-    while output:
-        _write(output)
-        output = stdout.read(65536)
+def _hold(process: "subprocess.Popen[bytes]") -> bytes | None:
+    """All of the output, or None if it was too long or unfinished, and has been passed on."""
+    assert process.stdout is not None
+    pipe, held, streaming = process.stdout.fileno(), bytearray(), False
+    reads_left = 2  # once the command has ended: the last of its output, and the end of the pipe
+    while reads_left:
+        if _POSIX:
+            reads_left -= process.poll() is not None
+            if not select.select([pipe], [], [], 0.1)[0]:
+                continue
+        if not (chunk := os.read(pipe, _PIPE_SIZE)):
+            return None if streaming else bytes(held)
+        held += chunk
+        if streaming := streaming or len(held) > _MAX_HELD:
+            _write(bytes(held))
+            held.clear()
+    # It has left something running that may print more, such as a server. Nobody waits for that.
+    _write(bytes(held))
+    subprocess.Popen(["cat"], stdin=pipe, stderr=subprocess.DEVNULL, env={"PATH": os.defpath})
     return None
 
 

@@ -1,5 +1,6 @@
 import os
 import pty
+import signal
 import socket
 import subprocess
 import sys
@@ -149,3 +150,58 @@ async def test_run_inside_a_named_readers_command_has_no_name(monkeypatch):
     inner = '"$0" -m fetchcache run -- seq 100 | wc -l'
     script = ("sh", "-c", f"{inner}; {inner}", sys.executable)
     assert (await cli("run", "--reader", "harness", "--", *script)).out.split() == [b"100"] * 2
+
+
+@pytest.mark.parametrize("name", ["HUP", "QUIT"])
+async def test_run_passes_on_a_hangup_or_a_quit(name):
+    code = (
+        f"import os, signal, time; signal.signal(signal.SIG{name}, lambda *_: os._exit(3));"
+        f" os.write(1, b'so far'); os.kill(os.getppid(), signal.SIG{name}); time.sleep(20)"
+    )
+    assert (await run(code, start_new_session=True))[:2] == (3, b"so far")
+
+
+@pytest.mark.parametrize("flags", [(), SESSION])
+def test_run_dies_of_ctrl_c_so_that_a_script_stops(flags):
+    terminal, inner = pty.openpty()
+    code = "import os, time; os.write(1, b'so far'); os.write(2, b'\\n'); time.sleep(20)"
+    command = (sys.executable, "-m", "fetchcache", "run", *flags, "--", *python(code))
+    on_terminal = f"import os, sys; os.login_tty({inner}); os.execv(sys.argv[1], sys.argv[1:])"
+    with subprocess.Popen((*python(on_terminal), *command), pass_fds=[inner]) as process:
+        seen = b""
+        while b"\n" not in seen:
+            seen += os.read(terminal, 4096)
+        os.write(terminal, b"\x03")
+        assert process.wait() == -signal.SIGINT
+    assert b"so far" in seen + os.read(terminal, 4096)
+    os.close(terminal), os.close(inner)
+
+
+def test_run_does_not_wait_for_what_the_command_leaves_running():
+    script = "exec 3<&0; (read -r word <&3; echo $word) & seq 100"
+    command = (sys.executable, "-m", "fetchcache", "run", *SESSION, "--reader", "harness")
+    for word in (b"one", b"two"):
+        with subprocess.Popen(
+            (*command, "--", "sh", "-c", script), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as process:
+            assert process.wait(20) == 0
+            lines = process.communicate(word)[0].split()
+        assert lines == [*(b"%d" % n for n in range(1, 101)), word]
+
+
+async def test_run_works_in_a_folder_that_has_been_removed(tmp_path):
+    (tmp_path / "gone").mkdir()
+    script = 'rmdir "$PWD"; "$0" -m fetchcache run --session s -- echo ran'
+    done = await cli("run", "--", "sh", "-c", script, sys.executable, cwd=tmp_path / "gone")
+    assert done[:2] == (0, b"ran\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps the original environment")
+@pytest.mark.parametrize("given", [None, "C", "C.UTF-8"])
+async def test_run_leaves_the_locale_as_it_was(given, monkeypatch):
+    for name in ("LANG", "LC_ALL", "LC_CTYPE"):
+        monkeypatch.delenv(name, raising=False)
+    if given:
+        monkeypatch.setenv("LC_CTYPE", given)
+    done = await cli("run", *SESSION, "--", "printenv", "LC_CTYPE")
+    assert done.out.decode().strip() == (given or "")
