@@ -130,7 +130,7 @@ def deduped(
             )
         present = stub or schema.as_mcp_result(tool, signature.return_annotation)
         runner = Runner(rules, function, CallKeys(tool, function, signature, key), verify, present)
-        shown = signature if present else schema.admitting_stub(signature)
+        shown = signature if present else schema.admitting_stub(signature, verify)
         return _wrapper(function, runner, shown, force_param)
 
     return decorate

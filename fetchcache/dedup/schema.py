@@ -1,6 +1,8 @@
 """The signature that a deduped tool shows to frameworks, which make its schema from that."""
 
+import sys
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from importlib import import_module
 from inspect import Parameter, Signature
 from typing import Annotated, Any, Union, get_args, get_origin
@@ -31,15 +33,25 @@ def with_force(signature: Signature, name: str) -> Signature:
     return signature.replace(parameters=parameters)
 
 
-def admitting_stub(signature: Signature) -> Signature:
+def admitting_stub(signature: Signature, verify: bool) -> Signature:
     """`signature` with a return type that a `Stub` passes, since MCP validates what is returned."""
     declared = signature.return_annotation
     if declared in (Signature.empty, Any, object, str):
         return signature
+    if verify and _is_ordinary_class(declared):
+        return signature  # it can't be compared, so has no stub, and MCP refuses it in a union
     if declared in (dict, list, tuple, set, frozenset):
         # MCP takes a bare collection for loose content, such as images. A union would end that.
         return signature.replace(return_annotation=Annotated[declared, _OrStub()])
     return signature.replace(return_annotation=Union[declared, str])  # noqa: UP007, as it may be text
+
+
+def _is_ordinary_class(declared: Any) -> bool:
+    """Neither plain data nor a dataclass, nor known to pydantic."""
+    if type(declared) is not type or is_dataclass(declared):
+        return False
+    packages = {base.__module__.partition(".")[0] for base in declared.__mro__[:-1]}
+    return packages.isdisjoint({*sys.stdlib_module_names, "pydantic", "pydantic_core"})
 
 
 def as_mcp_result(tool: str, declared: Any) -> Callable[[str], Any] | None:

@@ -83,6 +83,22 @@ async def test_any_return_type_admits_the_stub(session, declared, value):
     assert second[0].text.startswith("# tool: already returned in call #1")
 
 
+class Table:
+    def __str__(self):
+        return TEXT
+
+
+class Hinted(Table):
+    rows: int = 3
+
+
+@pytest.mark.parametrize("kind", [Table, Hinted])
+async def test_a_tool_may_return_an_ordinary_class(session, kind):
+    first, second = await twice(returning(kind, kind()))
+    assert first == second
+    assert TEXT in first[0].text
+
+
 async def test_a_bare_list_may_still_hold_an_image(session):
     for content in await twice(returning(list, [TEXT, Image(data=b"png", format="png")])):
         assert [block.type for block in content] == ["text", "image"]
