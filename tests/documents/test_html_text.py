@@ -349,3 +349,30 @@ def test_lines_that_a_style_keeps_stay_lines(how):
 def test_code_in_a_box_to_copy_from_is_code():
     boxes = f"<textarea readonly>{escape(CODE)}</textarea><textarea>Your\nreply</textarea>"
     assert text_of(boxes) == CODE
+
+
+@pytest.mark.parametrize(
+    "words", ["vector<int> a</b>", "&amp; &#38;", "a[i](x)", "[x]: y", "~~x~~", "<1@kelp.org>"]
+)
+def test_text_that_is_split_into_spans_never_turns_into_markdown(words):
+    markdown = markdown_of("".join(f"<span>{escape(it)}</span>" for it in words))
+    assert markdown == markdown_of(escape(words))
+    parser = MarkdownIt("commonmark").enable("strikethrough")
+    assert parser.render(markdown) == f"<p>{escape(words)}</p>\n"
+
+
+@pytest.mark.parametrize(
+    ("markup", "rendered"),
+    [
+        ("<p>Ca(OH)<sub>2</sub> in H<sub>2</sub>O</p>", "<p>Ca(OH)_2 in H_{2}O</p>"),
+        ("<p><code>os.</code><code>getcwd</code></p>", "<p><code>os.getcwd</code></p>"),
+        ("<h2>The operator ##</h2>", "<h2>The operator ##</h2>"),
+    ],
+)
+def test_our_own_marks_are_not_misread(markup, rendered):
+    assert PARSER.render(markdown_of(markup)).strip() == rendered
+
+
+def test_a_sign_that_is_no_markup_costs_no_backslash():
+    markup = "<span>[1]</span> a <span>&lt;</span> b <span>&amp;</span> CO<sub>2</sub>"
+    assert markdown_of(markup) == "[1] a < b & CO_2"

@@ -102,8 +102,9 @@ class BlockWriter(InlineWriter):
         if self._card and linked and "](" not in lines[-1]:
             lines[-1], self._card = notation.link(lines[-1], self._card), None
         if self._level:
-            sign = f"{'#' * self._level} " if self.markdown else ""
-            self._add("heading", sign + " ".join(lines), plain, linked)
+            text = " ".join(lines)
+            text = notation.heading(text, self._level) if self.markdown else text
+            self._add("heading", text, plain, linked)
         elif self.markdown:
             self._add("text", notation.escaped_line_starts("  \n".join(lines)), plain, linked)
         else:

@@ -186,7 +186,8 @@ class InlineWriter:
                 text += notation.escaped(element.get("aria-label") or element.get("title") or "")
             return notation.link(text, url) if url else text
         if tag in ("sup", "sub"):
-            return notation.script(text, "^" if tag == "sup" else "_", before.isdigit())
+            sign = "^" if tag == "sup" else "_"
+            return notation.script(text, sign, before.isdigit(), self._escaping)
         if tag in _FIXED_MARKS:
             return notation.around(text, *_FIXED_MARKS[tag])
         words = text.strip()

@@ -6,6 +6,9 @@ from urllib.parse import quote, urljoin
 
 # Stand-ins until a paragraph is whole. They are non-characters, which no page has a use for.
 LINE_BREAK, _OPEN, _CLOSE = "\ufdd0", "\ufdd1", "\ufdd2"
+# Before a sign that is markup only by its neighbours, which may be in other elements.
+_DOUBT = "\ufdd3"
+_CODE_EDGE = "\ufdd4"
 
 _INVISIBLE = re.compile("[\xad\u200b\ufeff]")
 _SCRIPT = re.compile(f"{_OPEN}([^{_OPEN}{_CLOSE}]*){_CLOSE}")
@@ -16,14 +19,18 @@ _ORDINALS = ("st", "nd", "rd", "th")
 
 _TEX = r"\\\(.{1,400}?\\\)|\\\[.{1,400}?\\\]|\$\$[^$]{1,400}\$\$|\$[^\s$][^$]{0,200}(?<!\s)\$(?!\d)"
 _MARKUP = re.compile(
-    rf"({_TEX})|`|\\(?![^\W_]|\s)|(?<!\s)\*|\*(?!\s)|(?<![^\W_])_|_(?![^\W_])|~(?=~)"
-    r"|<(?=[A-Za-z/!?])|&(?=#?\w{1,32};)|\](?=[(:])",
+    rf"({_TEX})|`|\\(?![^\W_]|\s)|(?<!\s)\*|\*(?!\s)|(?<![^\W_])_|_(?![^\W_])|([~<&\]])",
     re.DOTALL,
+)
+_MARKUP_AFTER_ALL = re.compile(
+    rf"{_DOUBT}(?:(?=~{_DOUBT}?~|<[A-Za-z/!?]|<[\w.+-]{{1,64}}@|&#?\w{{1,32}};|\][(:])"
+    r"|(?<![^\W_].)(?=_))"
 )
 _MAY_BE_MARKUP = re.compile(r"[`\\*_~<&\]]")
 _BLOCK_MARKUP = re.compile(
     r"(?m)^(?:\d{1,9}(?=[.)](?: |$))|(?=#{1,6}(?: |$)|>|[-+*](?: |$)|[-=_*][-=_* ]*$))"
 )
+_CLOSING_HASHES = re.compile(" (?=#+$)")
 _BRACKETS = re.compile(r"(`+).*?\1|\\.|([\[\]])")
 _BACKTICKS = re.compile("`+")
 _UNSAFE_IN_LINK = re.compile(r"[\s<>()\\|`\x00-\x1f]")
@@ -38,12 +45,12 @@ def around(text: str, before: str, after: str) -> str:
     return f"{lead}{before}{words}{after}{trail}"
 
 
-def script(text: str, sign: str, after_digit: bool) -> str:
+def script(text: str, sign: str, after_digit: bool, escaping: bool) -> str:
     """A superscript or a subscript, as in TeX."""
     words = text.strip()
     if _SPEAKS_FOR_ITSELF.fullmatch(words) or (after_digit and words in _ORDINALS and sign == "^"):
         return text
-    return around(text, sign + _OPEN, _CLOSE)
+    return around(text, _DOUBT * (escaping and sign == "_") + sign + _OPEN, _CLOSE)
 
 
 def finished(text: str) -> list[str]:
@@ -52,6 +59,10 @@ def finished(text: str) -> list[str]:
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
     if _OPEN in text:
         text = _SCRIPT.sub(_braced, text).replace(_OPEN, "{").replace(_CLOSE, "}")
+    if _DOUBT in text:
+        text = _MARKUP_AFTER_ALL.sub(r"\\", text).replace(_DOUBT, "")
+    if _CODE_EDGE in text:  # spans that touch must be one, or their backticks would be read as code
+        text = text.replace(f"`{_CODE_EDGE * 2}`", "").replace(_CODE_EDGE, "")
     if LINE_BREAK not in text:
         return [line] if (line := " ".join(text.split())) else []
     return [line for part in text.split(LINE_BREAK) if (line := " ".join(part.split()))]
@@ -66,7 +77,11 @@ def escaped(text: str) -> str:
     """Escapes only what Markdown could misread, since each backslash costs a token."""
     if not _MAY_BE_MARKUP.search(text):
         return text
-    return _MARKUP.sub(lambda found: found[1] or f"\\{found[0]}", text)
+    return _MARKUP.sub(lambda found: found[1] or (_DOUBT if found[2] else "\\") + found[0], text)
+
+
+def heading(text: str, level: int) -> str:
+    return "#" * level + _CLOSING_HASHES.sub(r" \\", f" {text}")
 
 
 def escaped_line_starts(text: str) -> str:
@@ -75,7 +90,7 @@ def escaped_line_starts(text: str) -> str:
 
 def code_span(text: str) -> str:
     if "`" not in text:
-        return around(text, "`", "`")
+        return around(text, f"{_CODE_EDGE}`", f"`{_CODE_EDGE}")
     ticks = _longer_than_any(text, 1)
     return around(text, f"{ticks} ", f" {ticks}")
 
