@@ -93,3 +93,25 @@ def test_of_two_spellings_of_one_moment_the_pages_own_zone_wins():
     head = meta("article:published_time", "2020-12-24T23:59:00Z")
     head += linked({"@type": "Article", "datePublished": "2020-12-25T01:59:00+02:00"})
     assert read(f"{head}<p>{PROSE}</p>").published_at.day == 25
+
+
+@pytest.mark.parametrize(
+    ("markup", "expected"),
+    [
+        (
+            '<meta name=citation_title content="<i>Ulva</i> fixes 10<sup>5</sup> t if x<y">',
+            "Ulva fixes 10^5 t if x<y",
+        ),
+        ('<meta name=citation_title content="Kelp &amp;amp; vector<b>">', "Kelp & vector<b>"),
+        ('<meta property=og:title content="Cut&amp;copy &amp;amp; paste">', "Cut&copy & paste"),
+        ("<h1>10<sup>5</sup> spores<br>a day<style>a{}</style></h1>", "10^5 spores a day"),
+    ],
+)
+def test_a_title_reads_as_it_is_shown(markup, expected):
+    assert read(f"{markup}<p>Kelp grows.</p>").title == expected
+
+
+def test_a_zone_that_a_template_escaped():
+    stated = '{"datePublished": "2024-03-05T00:30:00&#x2B;02:00"}'
+    document = read(f'<script type="application/ld+json">{stated}</script><p>Kelp grows.</p>')
+    assert document.published_at.isoformat() == "2024-03-05T00:30:00+02:00"

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta, timezone
+from html import unescape
 
 # In English, German, Spanish, Portuguese, French, Italian and Dutch.
 _MONTHS = (
@@ -48,7 +49,8 @@ _ZONES = {
 
 def parse_timestamp(text: str) -> datetime | None:
     """A time with no known zone is taken as UTC. A bare year or month is no date."""
-    text = " ".join(text[:100].split())
+    # Templates escape the + of a zone even in JSON-LD, where no parser undoes that.
+    text = " ".join(unescape(text[:100]).split())
     found = next(filter(None, (form.search(text) for form in _DATES)), None)
     if found is None:
         return None

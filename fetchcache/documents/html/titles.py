@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from html import unescape
 from itertools import islice
 
-from fetchcache.documents.html.parsing import Element, collapsed, text_of
+from fetchcache.documents.html.inline import InlineWriter
+from fetchcache.documents.html.parsing import Element, collapsed, parse, text_of
 from fetchcache.documents.html.statements import Statements
 
 _SCHOLARLY = ("citation_title", "bepress_citation_title", "eprints.title", "prism.title")
@@ -17,13 +18,15 @@ _PLACEHOLDER = re.compile(
     r"|react app|index|default|null|undefined|none|\{\{.*\}\}|\W*",
     re.IGNORECASE,
 )
+_STYLING = "(?:i|em|italic|b|strong|sub|sup|scp)>"
+_ENTITY = re.compile(r"&#?\w+;")
 _WORD = re.compile(r"\w+")
 _LONGEST = 1000
 
 
 def title_of(root: Element, statements: Statements) -> str | None:
     for title in statements.named(_SCHOLARLY):
-        return title[:_LONGEST]
+        return _without_markup(title[:_LONGEST])
     sites = {_words(name) for name in statements.named(_SITE)}
     headings = [it for it in islice(root.iter("h1"), 10) if _heading_text(it)]
     own = {_words(_heading_text(it)) for it in headings if _is_the_pages_own(it)}
@@ -34,18 +37,36 @@ def title_of(root: Element, statements: Statements) -> str | None:
     for title in stated:
         if _words(title) not in sites:
             return _without_site(title, sites, own)
-    texts = map(_heading_text, sorted(headings, key=_is_the_pages_own, reverse=True))
-    return next(iter([*(it for it in texts if _words(it) not in sites), *stated]), None)
+    texts = map(_as_shown, sorted(headings, key=_is_the_pages_own, reverse=True))
+    return next(iter([*(it for it in texts if it and _words(it) not in sites), *stated]), None)
 
 
 def _stated(root: Element, statements: Statements) -> Iterator[str]:
-    yield from map(unescape, statements.named(_SOCIAL))
+    yield from map(_unescaped, statements.named(_SOCIAL))
     for title in root.iter("title"):
         if next(title.iterancestors("svg"), None) is None and (text := text_of(title)):
             yield text
             return
     if len(headlines := statements.linked("headline")) == 1:
-        yield collapsed(unescape(headlines[0]).encode(errors="replace").decode())
+        yield collapsed(_unescaped(headlines[0]).encode(errors="replace").decode())
+
+
+def _unescaped(title: str) -> str:
+    """Many are escaped twice. With no semicolon, as in "Cut&copy", it is no entity."""
+    return _ENTITY.sub(lambda found: unescape(found[0]), title)
+
+
+def _without_markup(title: str) -> str:
+    """Publishers leave the tags of a species or a formula in a paper's title."""
+    if not re.search(f"</{_STYLING}", title):
+        return _unescaped(title)
+    return _as_shown(parse("<p>" + re.sub(f"<(?!/?{_STYLING})", "&lt;", title))) or title
+
+
+def _as_shown(element: Element) -> str:
+    writer = InlineWriter(markdown=False, base_url="")
+    writer.write_children(element)
+    return " ".join(writer.take()[0])[:_LONGEST].rstrip("¶ ")
 
 
 def _heading_text(heading: Element) -> str:
