@@ -23,6 +23,7 @@ _UNLABELLED = re.compile(
 # The signature may follow a little rubbish, but a page that quotes it is no PDF.
 _PDF_SIGNATURE = re.compile(rb"(?:\xef\xbb\xbf)?[\s\0]*%PDF-\d")
 _HTML_SIGNATURE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|head|body)\b", re.I)
+_XML_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding")
 SIGNATURE_LENGTH = 1024
 
 
@@ -55,10 +56,17 @@ def decoded(body: bytes, content_type: str, kind: str) -> str:
 
     header = Message()
     header["Content-Type"] = content_type
-    # Plain text declares nothing itself, even if it quotes a <meta> tag.
-    declares_itself = kind in HTML or kind.endswith("xml")
-    charset = header.get_content_charset("" if declares_itself else "utf-8")
+    # Plain text and feeds may quote a <meta> tag, which declares nothing there.
+    declares_itself = kind in HTML or (kind.endswith("xml") and _XML_ENCODING.match(body))
+    charset = header.get_content_charset() or ("" if declares_itself or _legacy(body) else "utf-8")
     text = html_to_unicode(f"charset={charset}", body)[1]
     if "\0" in text[:1024]:
         raise ValueError("it is binary data")
     return text
+
+
+def _legacy(body: bytes) -> bool:
+    """Whether more of it is against UTF-8 than for it. A stray byte proves nothing."""
+    text = body.decode(errors="ignore")
+    valid = len(text.encode())
+    return len(body) - valid > valid - len(text)

@@ -131,3 +131,22 @@ def test_a_page_is_no_pdf_for_being_called_one_or_quoting_one():
 def test_an_unknown_format():
     with pytest.raises(ValueError, match="'text' or 'markdown'"):
         read(html(), format="md")
+
+
+@pytest.mark.parametrize("kind", ["text/plain", "text/csv"])
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        ("Müller,café,“naïve”,5 €\n", "cp1252"),
+        ("Леса водорослей поглощают углерод.\n", "cp1251"),
+        ("海藻の森は炭素を吸収します。\n", "shift_jis"),
+    ],
+)
+def test_text_in_a_legacy_encoding_that_nothing_declares(kind, words, encoding):
+    assert read((words * 5).encode(encoding), kind).text == words * 5
+
+
+def test_utf_8_survives_a_stray_byte_and_a_quoted_declaration():
+    assert read("Müller’s café".encode() + b"\xff", "text/plain").text == "Müller’s café\ufffd"
+    feed = '<?xml version="1.0"?><rss><![CDATA[<meta charset="koi8-r">café]]></rss>'
+    assert read(feed, "application/rss+xml").text == feed
