@@ -8,7 +8,6 @@ import re
 
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 from w3lib.html import get_meta_refresh, remove_tags, remove_tags_with_content
-from yarl import URL
 
 from fetchcache.documents import media
 from fetchcache.documents.bodies import read_body
@@ -41,7 +40,7 @@ class Refreshes:
         if (url := _destination(response, body)) is not None:
             self.followed.append(page)
             response.status = 302
-            fields = with_fields((response.headers, response.raw_headers), {"Location": str(url)})
+            fields = with_fields((response.headers, response.raw_headers), {"Location": url})
             compat.set_headers(response, fields)
         return response
 
@@ -50,7 +49,8 @@ class Refreshes:
             await self.followed.pop().forget()
 
 
-def _destination(response: ClientResponse, body: bytes) -> URL | None:
+def _destination(response: ClientResponse, body: bytes) -> str | None:
+    """As the page spells it, since a signature may cover the spelling."""
     header = response.headers.get("Refresh", "").replace('"', "&quot;")
     if not header and not _MAY_REFRESH.search(body, 0, _SEARCHED):
         return None
@@ -66,7 +66,7 @@ def _destination(response: ClientResponse, body: bytes) -> URL | None:
     url = target(response.url, reference)
     if delay is None or delay > _LONGEST_DELAY or url == response.url.with_fragment(None):
         return None
-    return url if url and url.scheme in ("http", "https") else None
+    return reference if url and url.scheme in ("http", "https") else None
 
 
 def _visible(html: str) -> str:

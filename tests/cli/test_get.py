@@ -286,3 +286,10 @@ async def test_offline_answers_from_the_store_and_takes_nothing_from_it(origin, 
     assert "offline" in done.lines[2]["error"]
     assert (await cli("get", *inputs, *store, "--offline")).column("status") == [200, 200]
     assert len(origin.requests) == 3
+
+
+async def test_a_meta_refresh_is_sent_as_it_was_spelled(origin):
+    page = b'<meta http-equiv=refresh content="0; url=/paper?sig=a%2Fb%7e#top">'
+    origin.reply("/hub", body=page, Content_Type="text/html")
+    await cli("get", origin("/hub"), "--text")
+    assert [it.raw_path for it in origin.requests] == ["/hub", "/paper?sig=a%2Fb%7e"]
