@@ -30,6 +30,8 @@ _LEFT_BY_A_TOOL = re.compile(
     re.IGNORECASE,
 )
 _WORD = re.compile(rf"[^\W\d_]+(?:[-{LINE_END_HYPHEN}][^\W\d_]+)*")
+# A URL or a command's option, in which no typesetter adds a hyphen.
+_LITERAL = re.compile(r"(?:://|\bwww\.|(?<!\S)--)[!-~]*\Z")
 _LIGATURES = re.compile("[\ufb00-\ufb06]")
 
 
@@ -84,8 +86,19 @@ def _joint(before: str, after: str, known: set[str]) -> str:
     if not (ending and beginning):
         return "-"
     first, second = ending[0][::-1].lower(), beginning[0].lower()
+    if _LITERAL.search(before[-200:]):
+        return "-"
+    if first + second in known:
+        return ""
+    if f"{first}-{second}" in known:
+        return "-"
+    if second in ("and", "und", "oder"):  # as in "pre- and post-war"
+        return "- "
+    # In a compound, it is the parts on either side of the break that may be words.
+    first, second = first.rpartition("-")[2], second.partition("-")[0]
     if first + second in known:
         return ""
     changes_case = after[0].isupper() and before[-1].islower()
-    are_words = min(len(first), len(second)) > 2 and {first, second} <= known
-    return "-" if changes_case or are_words or f"{first}-{second}" in known else ""
+    shortest = 2 if "-" in ending[0] + beginning[0] else 3
+    are_words = min(len(first), len(second)) >= shortest and {first, second} <= known
+    return "-" if changes_case or are_words else ""

@@ -1,6 +1,8 @@
 """The text of one page of a PDF, with what PDFium's own reading of it would lose."""
 
+import math
 import re
+import unicodedata
 from contextlib import closing
 from ctypes import c_double, c_float
 from typing import Any, NamedTuple
@@ -17,8 +19,18 @@ _ONE_TERM = re.compile(r"[-−–+]?\d+|\w")
 _DENOMINATOR = re.compile(r"[/⁄]\d")
 # Text that runs down the page comes with each character on a line of its own.
 _VERTICAL = re.compile("\n(?<=^[\u3001-\u9fff]\n)(?=[\u3001-\u9fff])", re.MULTILINE)
+_ACCENTS = dict(
+    zip(
+        "`´ˆ˜¯˘˙¨˚˝ˇ¸˛",
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328",
+        strict=True,
+    )
+)
+_ACCENT_AND_LETTER = re.compile(f"[{''.join(_ACCENTS)}][A-Za-zı]")
+_LETTER_AND_MARK = re.compile("[A-Za-z][\u0300-\u0328]")
 _SAMPLE = 40
 _LONGEST_SCRIPT = 12
+_QUARTER = math.pi / 2
 
 
 class _Glyph(NamedTuple):
@@ -35,7 +47,9 @@ def page_text(page: Any) -> str:
         text: str = layer.get_text_range(0, layer.count_chars(), errors="replace")
         if _is_unmapped(layer.raw):
             return re.sub(r"\S", "\ufffd", text.replace("\r\n", "\n"))
-        text = _with_scripts(text, _Layer(layer.raw, text))
+        glyphs = _Layer(layer.raw, text)
+        text = _with_scripts(_with_accents(text, glyphs), glyphs)
+    text = _LETTER_AND_MARK.sub(lambda found: unicodedata.normalize("NFC", found[0]), text)
     text = text.replace("\r\n", "\n").replace("\x02", LINE_END_HYPHEN)
     return _CONTROLS.sub("\ufffd", _VERTICAL.sub("", text))
 
@@ -91,7 +105,26 @@ class _Layer:
         index = pdfium.FPDFText_GetCharIndexFromTextIndex(self._raw, unit)
         pdfium.FPDFText_GetCharOrigin(self._raw, index, self._x, self._y)
         pdfium.FPDFText_GetLooseCharBox(self._raw, index, self._box)
-        return _Glyph(self._x.value, self._y.value, self._box.top - self._box.bottom)
+        x, y, box = self._x.value, self._y.value, self._box
+        if (angle := pdfium.FPDFText_GetCharAngle(self._raw, index)) > 1:  # less is a slanted font
+            # A wide table is set sideways, so measure along its own lines.
+            cos, sin = math.cos(turn := round(angle / _QUARTER) * _QUARTER), math.sin(turn)
+            x, y = x * cos - y * sin, x * sin + y * cos
+            if abs(sin) > 0.5:
+                return _Glyph(x, y, box.right - box.left)
+        return _Glyph(x, y, box.top - box.bottom)
+
+
+def _with_accents(text: str, layer: _Layer) -> str:
+    """TeX draws an accent, and then the letter under it. The text keeps its length."""
+
+    def combined(found: re.Match[str]) -> str:
+        accent, letter = layer.glyph(found.start()), layer.glyph(found.start() + 1)
+        if letter.x - accent.x > 0.15 * letter.height:  # beside it, as an apostrophe is
+            return found[0]
+        return found[0][1].replace("ı", "i") + _ACCENTS[found[0][0]]
+
+    return _ACCENT_AND_LETTER.sub(combined, text)
 
 
 def _with_scripts(text: str, layer: _Layer) -> str:

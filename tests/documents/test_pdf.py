@@ -78,3 +78,32 @@ def test_the_words_beside_a_drop_capital_are_no_exponent():
 def test_the_words_after_a_large_bracket_are_no_index():
     page = r"(divide f) Tj /F1 16 Tf 8 Ts (\001) Tj 0 Ts /F1 12 Tf 52 0 Td (2 by three) Tj"
     assert "_" not in text_of(page)
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        (
+            lines("see https://kelp.org/sea-", "weed or seaweed"),
+            "see https://kelp.org/sea-weed or seaweed",
+        ),
+        (lines("pass --dry-", "run"), "pass --dry-run"),
+        (lines("pre-", "and post-war"), "pre- and post-war"),
+        (lines("the best of state-of-", "the-art"), "the best of state-of-the-art"),
+        (lines("a sea-kelp-farm, a sea-kelp-", "farm"), "a sea-kelp-farm, a sea-kelp-farm"),
+        (lines("a well-under-", "stood reef"), "a well-understood reef"),
+    ],
+)
+def test_a_hyphen_that_was_written_survives_a_lines_end(page, expected):
+    assert text_of(page) == expected
+
+
+def test_an_accent_that_is_drawn_over_a_letter_is_put_on_it():
+    page = r"[(Schr\310) 444 (odinger and Poincar\302) 444 (e say it\302s so)] TJ"
+    assert text_of(page) == "Schrödinger and Poincaré say it´s so"
+
+
+@pytest.mark.parametrize("turn", ["0 1 -1 0", "0 -1 1 0", "1 0 0.2 1"])
+def test_exponents_in_text_that_is_set_sideways_or_slanted(turn):
+    page = f"{turn} 300 400 Tm (3 x 10) Tj /F1 8 Tf 4 Ts (5) Tj /F1 12 Tf 0 Ts ( in 2019) Tj"
+    assert text_of(page) == "3 x 10^5 in 2019"
