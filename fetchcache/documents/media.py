@@ -1,7 +1,6 @@
 """Which bodies hold a document, and how their bytes become text."""
 
 import re
-from email.message import Message
 
 from fetchcache.errors import DocumentError
 from fetchcache.http.aiohttp.fetching import MAX_BODY
@@ -52,21 +51,12 @@ def media_type(content_type: str, start: bytes, url: str) -> str:
 
 
 def decoded(body: bytes, content_type: str, kind: str) -> str:
-    from w3lib.encoding import html_to_unicode
+    from w3lib.encoding import html_encoding, html_to_unicode
 
-    header = Message()
-    header["Content-Type"] = content_type
-    # Plain text and feeds may quote a <meta> tag, which declares nothing there.
-    declares_itself = kind in HTML or (kind.endswith("xml") and _XML_ENCODING.match(body))
-    charset = header.get_content_charset() or ("" if declares_itself or _legacy(body) else "utf-8")
-    text = html_to_unicode(f"charset={charset}", body)[1]
+    if kind not in HTML and not (kind.endswith("xml") and _XML_ENCODING.match(body)):
+        # Other text may quote a tag, which declares nothing there.
+        content_type = f"charset={html_encoding(content_type, body.replace(b'<', b' '))}"
+    text = html_to_unicode(content_type, body)[1]
     if "\0" in text[:1024]:
         raise ValueError("it is binary data")
     return text
-
-
-def _legacy(body: bytes) -> bool:
-    """Whether more of it is against UTF-8 than for it. A stray byte proves nothing."""
-    text = body.decode(errors="ignore")
-    valid = len(text.encode())
-    return len(body) - valid > valid - len(text)

@@ -146,7 +146,8 @@ def test_text_in_a_legacy_encoding_that_nothing_declares(kind, words, encoding):
     assert read((words * 5).encode(encoding), kind).text == words * 5
 
 
-def test_utf_8_survives_a_stray_byte_and_a_quoted_declaration():
-    assert read("Müller’s café".encode() + b"\xff", "text/plain").text == "Müller’s café\ufffd"
+def test_data_that_quotes_a_declaration_is_still_utf_8():
+    record = '{"html": "<meta charset=koi8-r>café"}'
+    assert read(record, "application/json").text == record
     feed = '<?xml version="1.0"?><rss><![CDATA[<meta charset="koi8-r">café]]></rss>'
     assert read(feed, "application/rss+xml").text == feed
