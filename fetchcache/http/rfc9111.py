@@ -125,13 +125,23 @@ def is_silent_on_lifetime(headers: Headers) -> bool:
 def renews(stored: Headers, fresh: Headers) -> bool:
     """Section 4.3.4: whether a 304 is about the stored response. Proxies weaken tags at will."""
     theirs = fresh.get("ETag", "").removeprefix("W/")
-    return not theirs or theirs == stored.get("ETag", "").removeprefix("W/")
+    if theirs:
+        return theirs == stored.get("ETag", "").removeprefix("W/")
+    modified = _date(fresh, "Last-Modified")
+    return "ETag" in stored or modified in (None, _date(stored, "Last-Modified"))
 
 
 def validators(headers: Headers) -> dict[str, str]:
     """Section 4.3.1."""
     pairs = (("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified"))
-    return {condition: headers[name] for condition, name in pairs if name in headers}
+    found = {condition: headers[name] for condition, name in pairs if name in headers}
+    modified = _date(headers, "Last-Modified")
+    if modified and 0 <= modified - (_date(headers, "Date") or 0) <= 1:
+        # RFC 9110, section 8.8.2.2: a second change within that second would get a 304 for ever.
+        del found["If-Modified-Since"]
+        if f'"{int(modified):x}-' in found.get("If-None-Match", ""):  # nginx's is that second too
+            del found["If-None-Match"]
+    return found
 
 
 def connection_fields(headers: Headers) -> frozenset[str]:

@@ -87,6 +87,39 @@ async def test_revalidation_is_one_flight_and_updates_the_headers(
     assert await text(client, origin()) == "new"
 
 
+@pytest.mark.parametrize("tag", [{}, {"ETag": f'"{NOW:x}-4"'}], ids=["no ETag", "nginx's"])
+async def test_a_second_change_within_one_second_is_seen(origin, connect, tag):
+    client, bodies = connect(freshness="http"), ["busy", "done"]
+
+    @origin.route()
+    async def file(request):
+        headers = {**tag, "Last-Modified": date(0), "Date": date(origin.count() - 1)}
+        headers["Cache-Control"] = "no-cache"
+        if request.headers.keys() & {"If-None-Match", "If-Modified-Since"}:
+            return web.Response(status=304, headers=headers)
+        return web.Response(text=bodies.pop(0), headers=headers)
+
+    assert [await text(client, origin()) for _ in range(3)] == ["busy", "done", "done"]
+
+
+def test_an_etag_of_the_content_validates_a_page_that_is_dated_now():
+    headers = CIMultiDict({"ETag": '"v1"', "Last-Modified": date(0), "Date": date(0)})
+    assert rfc9111.validators(headers) == {"If-None-Match": '"v1"'}
+
+
+async def test_a_304_with_another_date_does_not_renew_the_old_body(origin, client, now):
+    @origin.route()
+    async def rolled_back(request):
+        headers = {"Last-Modified": date(-(10**8) - origin.count())}
+        if "If-Modified-Since" in request.headers:
+            return web.Response(status=304, headers=headers)
+        return web.Response(text=str(origin.count()), headers=headers)
+
+    await text(client, origin())
+    now.advance(601)
+    assert await text(client, origin()) == "3"
+
+
 @pytest.mark.parametrize("failure", ["503", "reset"])
 async def test_stale_if_error(origin, connect, now, failure):
     events = []
