@@ -125,7 +125,7 @@ class SharedBody:
         self._close()  # the connection itself went back to the pool at the body's end
         if self._size > self._owner.config.max_body:
             return "max-body"
-        return "" if live.is_whole(self._size) else "not-whole"
+        return "" if live.is_whole(self.response.body) else "not-whole"
 
     def settle(self) -> None:
         """Tell the readers what became of it. A collected body ends only now, so that whoever

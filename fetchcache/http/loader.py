@@ -123,7 +123,7 @@ class OriginLoader:
         elif live.has_arrived and "Transfer-Encoding" not in live.head.headers:
             # The usual small response. Its caller can have the live one, and others a copy.
             record.value.body = live.peek()
-            if not live.is_whole(len(record.value.body)):
+            if not live.is_whole(record.value.body):
                 record.sharing = record.sharing.at_most(WAITERS, "not-whole")
             self._hand_over(live)
         else:

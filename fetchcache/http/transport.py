@@ -37,8 +37,8 @@ class LiveResponse(Protocol):
 
     async def read_up_to(self, size: int) -> bytes: ...
 
-    def is_whole(self, size: int) -> bool:
-        """Whether the body that was read, of this decoded size, is known to be all of it."""
+    def is_whole(self, body: bytes) -> bool:
+        """Whether the body that was read is known to be all of it."""
 
     def release(self) -> None: ...
 

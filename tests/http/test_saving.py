@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import zlib
 
 import aiohttp
 import pytest
@@ -204,6 +205,35 @@ async def test_only_a_body_that_is_known_to_be_whole_is_kept(
         statuses = [await outcome(client, url) for _ in range(2)]
     kept, refused = ["fwd=uri-miss; stored", "hit"], ["fwd=uri-miss; detail=not-whole"] * 2
     assert statuses == (kept if is_kept else refused)
+
+
+@pytest.mark.parametrize("framing", ["length", "chunked"])
+@pytest.mark.parametrize(
+    ("encoding", "body", "requests"),
+    [
+        ("gzip", PACKED, 1),
+        ("gzip", PACKED * 2, 1),
+        ("gzip", b"not gzip at all", 1),
+        ("gzip", b"", 1),
+        ("deflate", zlib.compress(WHOLE), 1),
+        ("gzip", PACKED[:9000], 2),
+        ("gzip", PACKED[:-1], 2),
+        ("gzip", PACKED + PACKED[:9000], 2),
+        ("deflate", zlib.compress(WHOLE)[:9000], 2),
+    ],
+    ids=lambda it: len(it) if isinstance(it, bytes) else None,
+)
+async def test_a_cut_stream_is_not_kept_even_if_nobody_decodes_it(
+    origin, client, session, encoding, body, requests, framing
+):
+    if framing == "length":
+        origin.reply(body=body, Content_Encoding=encoding)
+    else:
+        origin.stream(body, Content_Encoding=encoding)
+    for _ in range(2):
+        async with client.get(origin(), auto_decompress=False) as response:
+            assert await response.read() == body
+    assert origin.count() == requests
 
 
 async def test_digest_authentication_hits_and_keeps_passwords_apart(origin, connect, session):

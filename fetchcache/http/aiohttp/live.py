@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import zlib
+from contextlib import suppress
 
 from aiohttp import ClientConnectionError, ClientResponse, ClientSession
 from aiohttp.connector import Connection
@@ -13,6 +15,8 @@ from fetchcache.support import clock
 _CHUNK_FRAMING = re.compile(rb"\r\n[0-9A-Fa-f]{1,16}\r\n")
 _LAST_CHUNK = re.compile(rb"\r\n0{1,16}\r\n")
 _WATCH_SECONDS = 0.25
+_MOST_INFLATED = 64 * 1024 * 1024  # checking more would hold up the loop
+_SLICE = 4096  # which inflates to 4 MiB at most
 
 
 class Wire:
@@ -87,13 +91,17 @@ class AiohttpLive:
     async def read_up_to(self, size: int) -> bytes:
         return await self.response.content.read(size)
 
-    def is_whole(self, size: int) -> bool:
+    def is_whole(self, body: bytes) -> bool:
         if self.response.method == "HEAD" or self.head.status == 204:
             return True
         headers = self.head.headers
-        is_gzip = self._decompressed and headers.get("Content-Encoding", "").lower() == "gzip"
-        if is_gzip and self._wire.parser and headers.get("Content-Length") != "0":
-            return self._wire.ends_gzip_of(size, "Transfer-Encoding" in headers)
+        encoding = headers.get("Content-Encoding", "").lower()
+        if not self._decompressed:
+            if body and encoding in ("gzip", "deflate"):
+                with suppress(zlib.error):  # a wrong label, which is one reason to ask for it raw
+                    return _inflates_to_its_end(body)
+        elif encoding == "gzip" and self._wire.parser and headers.get("Content-Length") != "0":
+            return self._wire.ends_gzip_of(len(body), "Transfer-Encoding" in headers)
         return self._is_framed()
 
     def _is_framed(self) -> bool:
@@ -110,3 +118,18 @@ class AiohttpLive:
         if self._watch is not None:
             self._watch.cancel()
         self.response.close()
+
+
+def _inflates_to_its_end(body: bytes) -> bool:
+    """For gzip or zlib streams, one or several in a row."""
+    stream, size = None, 0
+    for start in range(0, len(body), _SLICE):
+        data = body[start : start + _SLICE]
+        while data:
+            if stream is None or stream.eof:
+                stream = zlib.decompressobj(32 + zlib.MAX_WBITS)
+            size += len(stream.decompress(data))
+            data = stream.unused_data
+        if size > _MOST_INFLATED:
+            return False
+    return stream is not None and stream.eof
