@@ -66,7 +66,7 @@ class Gate:
             host.drop_idle_lanes(turn, started)
             host.waiting.add(turn)
             backlog = 0.0 if turn.has_queued else host.backlog(turn, started)
-            turn.has_queued = True
+            turn.has_queued, turn.not_before = True, started + backlog
         try:
             if backlog and started + backlog > turn.deadline:
                 paused = host.paused_until(turn) - started
@@ -104,7 +104,7 @@ class Gate:
                     await fleet.learn_pauses(turn)
                     informed_at = clock.monotonic()
                 else:
-                    has_slept = True
+                    has_slept, turn.not_before = True, due or turn.not_before
                     await turn.sleep(_nap(turn, due, now, is_informed))
         finally:
             if has_slept and (waited := clock.monotonic() - started) >= _SHORTEST_WAIT:

@@ -20,6 +20,7 @@ class Turn:
     # The rest is the gate's.
     ticket = 0  # its place in every line
     has_queued = False
+    not_before = -math.inf  # the earliest that it can go, as far as is known
     admitted_at = 0.0
     holds_slot = False
     is_counted_retry = False

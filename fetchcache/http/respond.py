@@ -87,12 +87,23 @@ async def _follow_steps(lookup: Lookup) -> Answer:
             lookup.narrow_key(names)
             known = _look(lookup)
             continue
-        if known.under_way and known.record is None:
-            lookup.transport.check_pause(lookup)
+        loader = OriginLoader(lookup)
+        if known.under_way:
+            _check_wait(loader, known)
         if known.lost_cookie:
             lookup.cache.memory.remove(lookup.key)  # so that the next caller joins this one
-        loader = OriginLoader(lookup)
         known = await _load(loader, refresh=step is not LOAD)
+
+
+def _check_wait(loader: OriginLoader, known: Known) -> None:
+    """Before joining a request that may be held up for longer than this caller has."""
+    lookup = loader.lookup
+    flight = lookup.cache.flights.here().find(lookup.key)
+    if flight is not None and (error := flight.loader.lookup.transport.too_long_for(lookup)):
+        if known.record is None:
+            raise error
+        # Once it has joined, so that the cache can fall back on the stale record.
+        flight.table.loop.call_soon(flight.dismiss, loader, error)
 
 
 def _in_memory(lookup: Lookup) -> ResponseRecord | None:

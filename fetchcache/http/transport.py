@@ -79,8 +79,8 @@ class Transport(Protocol):
         A `shared` one is sent for all who wait, so its caller's timeout doesn't end it.
         """
 
-    def check_pause(self, lookup: Lookup) -> None:
-        """Before joining a request: raise if that is sitting out a pause that this caller can't."""
+    def too_long_for(self, joiner: Lookup) -> Exception | None:
+        """The error for one who shares this request, and can't sit out its wait at the gate."""
 
     def preview(self, lookup: Lookup, response: Response, cache_status: str) -> Any:
         """The client library's own response for a whole one, to show to `keep`."""

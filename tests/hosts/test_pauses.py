@@ -14,11 +14,11 @@ from fetchcache import Session, cached_artifact, retrying
 from fetchcache.hosts.gate import MAX_HOSTS
 from fetchcache.hosts.line import Turn
 from fetchcache.hosts.signals import pause_asked
-from fetchcache.http import HostPausedError
+from fetchcache.http import HostPausedError, Politeness
 from fetchcache.http.aiohttp.middleware import split_middlewares
 from tests.helpers import spawn, until
 from tests.hosts.helpers import order, pages, script, status, statuses
-from tests.origin import Origin
+from tests.origin import Origin, text
 
 pytestmark = pytest.mark.usefixtures("gate")
 SHORT = ClientTimeout(total=20)
@@ -119,6 +119,49 @@ async def test_each_caller_of_one_url_is_judged_by_its_own_timeout(origin, clien
             await status(client, origin(), timeout=SHORT)
     now.advance(100)
     assert (await patient, origin.count()) == (200, 1)
+
+
+@pytest.mark.parametrize("met_by", ["its own request", "another request"])
+async def test_a_joiner_learns_of_a_pause_that_begins_later(origin, connect, session, now, met_by):
+    policy, may_retry = retrying(max_wait=600), asyncio.Event()
+    policy.sleep = lambda seconds: may_retry.wait()
+    client = connect(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=1)), retry=policy)
+    origin.gate.clear()
+    path = "/" if met_by == "its own request" else "/busy"
+    script(origin, PAUSE, path=path)
+    first = await spawn(status(client, origin(path)))
+    patient = await spawn(status(client, origin()))
+    hasty = await spawn(status(client, origin(), timeout=SHORT))
+    await until(lambda: session.stats.coalesced)
+    origin.gate.set()
+    with pytest.raises(HostPausedError, match="asked for a pause"):
+        await hasty
+    now.advance(100)
+    may_retry.set()
+    assert (await first, await patient, len(origin.requests)) == (200, 200, 2 + (path != "/"))
+
+
+@pytest.mark.parametrize("joins", ["at once", "later"])
+@pytest.mark.parametrize("kept", ["nothing", "a stale page", "a fallback"])
+async def test_a_joiner_learns_of_a_distant_turn(origin, connect, gate, now, joins, kept):
+    grace = 999 if kept == "a fallback" else None
+    client = connect(politeness=Politeness(rate=0.01), ttl=1, stale_if_error=grace)
+    await text(client, origin("/other" if kept == "nothing" else "/"))
+    now.advance(2)
+    ahead = await spawn(text(client, origin("/ahead")))
+    patient = asyncio.create_task(text(client, origin()))
+    if joins == "later":
+        await until(lambda: waiting(gate) == 2)
+    hasty = asyncio.create_task(text(client, origin(), timeout=SHORT))
+    if grace:
+        assert await hasty == "1"
+    else:
+        with pytest.raises(HostPausedError, match="the next turn"):
+            await hasty
+    for call in ahead, patient:
+        now.advance(100)
+        await call
+    assert len(origin.requests) == 3
 
 
 async def test_a_fetchers_own_policy_sits_out_the_pause(origin, client, now):

@@ -130,7 +130,7 @@ class Attempts:
         time_left = self._transport.deadline - clock.monotonic()
         if last is not None and wait > min(time_left, self._lookup.config.longest_pause):
             raise _Stop
-        self._transport.is_on_the_wire = False
+        self._transport.hold_up()
         if last is not None and last.connection is not None:
             asyncio.get_running_loop().call_later(_BODY_SECONDS, self._drop_unfinished, last)
         if isinstance(error, _TransientStatus):

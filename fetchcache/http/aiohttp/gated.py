@@ -53,11 +53,18 @@ class Passage(Turn):
             self._token = token_of(self._request.url, self._request.headers)
         return self._token
 
-    def check_pause(self) -> None:
-        """Raise if its host has a pause that it couldn't sit out."""
-        left = self._gate.pause_left(self)
-        if left and not self.can_sit_out(left, clock.monotonic()):
-            raise host_paused(self.host, left, is_pause=True)
+    def cannot_wait(self, until: float) -> Exception | None:
+        """The error, if its host's pause or a turn that comes only then outlasts its timeout."""
+        left, now = self._gate.pause_left(self), clock.monotonic()
+        if left and not self.can_sit_out(left, now):
+            return host_paused(self.host, left, is_pause=True)
+        if until > max(self.deadline, now):
+            return host_paused(self.host, until - now, is_pause=False)
+        return None
+
+    async def sleep(self, seconds: float) -> None:
+        self._transport.hold_up(self.not_before)
+        await super().sleep(seconds)
 
     async def send(self, wire: Wire) -> ClientResponse:
         gate, request, transport = self._gate, self._request, self._transport

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Coroutine, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import (
     ClientHandlerType,
@@ -12,11 +12,13 @@ from aiohttp import (
     DummyCookieJar,
 )
 
+from fetchcache.core.singleflight import current_flight
 from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.attempts import Attempts
 from fetchcache.http.aiohttp.gated import Passage
 from fetchcache.http.aiohttp.live import AiohttpLive
 from fetchcache.http.answers import Answer
+from fetchcache.http.loader import OriginLoader
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import Response
 from fetchcache.support import clock
@@ -29,6 +31,7 @@ class AiohttpTransport:
     crawl_delay = 0.0
     is_for_robots = False
     is_on_the_wire = False  # and so no longer held up by its host's pause
+    _turn_at = -math.inf  # the earliest that the gate will let it go
 
     def __init__(
         self,
@@ -80,10 +83,21 @@ class AiohttpTransport:
             request.headers.update(conditions)
         return Attempts(lookup, self, request, shared).run()
 
-    def check_pause(self, lookup: Lookup) -> None:
-        flight = lookup.cache.flights.here().find(lookup.key)
-        if flight is not None and not flight.loader.lookup.transport.is_on_the_wire:
-            Passage(self.request, self, lookup).check_pause()
+    def too_long_for(self, joiner: Lookup) -> Exception | None:
+        if self.is_on_the_wire:
+            return None
+        theirs = cast(AiohttpTransport, joiner.transport)
+        return Passage(theirs.request, theirs, joiner).cannot_wait(self._turn_at)
+
+    def hold_up(self, turn_at: float = -math.inf) -> None:
+        """It is about to wait, so those who share it and have too little time learn that now."""
+        self.is_on_the_wire, self._turn_at = False, turn_at
+        flight = current_flight.get()
+        leader = flight and flight.loader
+        if flight and isinstance(leader, OriginLoader) and leader.lookup.transport is self:
+            for caller in flight.callers():
+                if caller is not leader and (error := self.too_long_for(caller.lookup)):
+                    flight.dismiss(caller, error)
 
     def preview(self, lookup: Lookup, response: Response, cache_status: str) -> Any:
         return responses.deliver(Answer(lookup, response, cache_status))
