@@ -48,7 +48,11 @@ class Lookup:
         self.by_origin, self.limits = config.policy(request.url, self.cache.ttl, for_session)
         self.pins_redirects = for_session and not self.by_origin
         self.variant = variant = variant_of(request, config, self.by_origin)
-        self.key = CacheKey(RESPONSES, config.rules.key(str(request.url)), variant.key)
+        try:
+            name = config.rules.key(str(request.url))
+        except ValueError:  # too long for a key, but whether to answer it is up to the origin
+            name, self.variant = digest(str(request.url)), variant._replace(obstacle="long-url")
+        self.key = CacheKey(RESPONSES, name, variant.key)
         self.narrowed_by: dict[str, str] = {}
         self.refresh = "no-cache" in variant.wanted  # whatever is kept won't do
         if variant.wanted:

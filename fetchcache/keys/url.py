@@ -240,4 +240,7 @@ def register_for_responses(rules: UrlRules) -> UrlRules:
 def response_keys(url: URL) -> set[str]:
     """Every key that a client in this process may have kept a response for `url` under."""
     text = str(url.with_user(None).with_fragment(None))
-    return {rules.key(text) for rules in list(_rules_in_use.values())}
+    try:
+        return {rules.key(text) for rules in list(_rules_in_use.values())}
+    except ValueError:  # too long to have been kept
+        return set()

@@ -236,6 +236,21 @@ async def test_a_cut_stream_is_not_kept_even_if_nobody_decodes_it(
     assert origin.count() == requests
 
 
+@pytest.mark.parametrize(
+    ("method", "status"), [("GET", "fwd=bypass; detail=long-url"), ("POST", "fwd=method")]
+)
+async def test_a_url_too_long_for_a_key_gets_the_origins_answer(client, session, method, status):
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 414 URI Too Long\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0, limit=2**20) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/{'x' * 70_000}"
+        async with client.request(method, url) as got:
+            assert (got.status, got.headers["Cache-Status"]) == (414, f"fetchcache; {status}")
+
+
 async def test_digest_authentication_hits_and_keeps_passwords_apart(origin, connect, session):
     @origin.route()
     async def protected(request):
