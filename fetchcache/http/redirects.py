@@ -1,6 +1,7 @@
 """A remembered redirect is trusted only while its chain ends well."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from yarl import URL
 
@@ -63,11 +64,8 @@ class Chain:
 
     async def _instead_of(self, failure: Answer) -> Answer:
         """`failure` unless a remembered hop now leads elsewhere."""
-        try:
+        with _holding(failure):
             other = await self._ask_again()
-        except BaseException:
-            failure.discard()
-            raise
         if other is not None:
             failure.discard()
         return other or failure
@@ -86,7 +84,8 @@ class Chain:
                 break
             if (leads_to := _leads_to(answer)) != _leads_to(hop):
                 answer.location = leads_to  # the client would resolve it against the wrong hop
-                await _drop(it for it in self._temporary() if _is_new(it))
+                with _holding(answer):
+                    await _drop(it for it in self._temporary() if _is_new(it))
                 self._hops, self._restarted_at = [], hop.lookup
                 return answer
             answer.discard()
@@ -95,6 +94,17 @@ class Chain:
 
     def _temporary(self) -> list[Answer]:
         return [hop for hop in self._hops if hop.response.status in TEMPORARY_REDIRECTS]
+
+
+@contextmanager
+def _holding(answer: Answer) -> Iterator[None]:
+    """For a wait before `answer` is delivered: a body that has no reader would be given up."""
+    answer.lookup.transport.hold(answer)
+    try:
+        yield
+    except BaseException:
+        answer.discard()
+        raise
 
 
 def _is_new(answer: Answer) -> bool:

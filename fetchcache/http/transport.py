@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from fetchcache.http.messages import Response
 
 if TYPE_CHECKING:
+    from fetchcache.http.answers import Answer
     from fetchcache.http.lookup import Lookup
 
 
@@ -81,6 +82,9 @@ class Transport(Protocol):
 
     def too_long_for(self, joiner: Lookup) -> Exception | None:
         """The error for one who shares this request, and can't sit out its wait at the gate."""
+
+    def hold(self, answer: Answer) -> None:
+        """Make a body that is arriving this caller's, and let it run on to free its connection."""
 
     def preview(self, lookup: Lookup, response: Response, cache_status: str) -> Any:
         """The client library's own response for a whole one, to show to `keep`."""

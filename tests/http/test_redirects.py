@@ -1,11 +1,14 @@
 """A remembered redirect is asked for again, once, when its chain ends badly."""
 
 import asyncio
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
+from aiohttp import web
 from yarl import URL
 
+from fetchcache import Session
 from fetchcache.http.aiohttp.fetching import fetch
 from tests import servers
 from tests.origin import Origin, text
@@ -117,3 +120,42 @@ async def test_a_mended_chain_carries_credentials_as_far_as_a_new_one_would(
     assert (origin.requests[-1].path, cdn.requests[-1].path) == ("/v2", "/new")
     assert {it.headers.get("Authorization") for it in origin.requests} == {"ann"}
     assert {it.headers.get("Authorization") for it in cdn.requests} == {None}
+
+
+@pytest.mark.parametrize("marked", ["no-cache", "no-store"])
+@pytest.mark.parametrize("size", [10, 2_000_000])
+async def test_an_error_keeps_its_body_while_its_chain_is_asked_again(
+    origin, connect, marked, size
+):
+    client = connect(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=1)))
+    origin.reply("/start", 301, Location="/denied")
+
+    @origin.route("/denied")
+    async def denied(request):
+        response = web.StreamResponse(status=403, headers={"Cache-Control": marked})
+        await response.prepare(request)
+        await asyncio.sleep(0.01)
+        await response.write(b"x" * size)
+        return response
+
+    async with asyncio.timeout(20):
+        assert [len(await text(client, origin("/start"))) for _ in "12"] == [size] * 2
+    assert (origin.count("/start"), origin.count("/denied")) == (2, 2)
+
+
+async def test_a_hop_that_became_a_page_keeps_its_body(origin, client, sqlite_url):
+    async def read():
+        async with fetch(client, URL(origin("/start"))) as page:
+            return await page.response.read()
+
+    async with Session("job", store=sqlite_url, ttl=600):
+        origin.reply("/start", 301, Location="/hop")
+        origin.reply("/hop", 403)
+        await read()
+        origin.reply("/hop", 302, Location="/gone")
+        origin.reply("/gone", 403)
+        del origin.handlers["/start"]
+        origin.stream(
+            b"new ", SimpleNamespace(wait=lambda: asyncio.sleep(0.05)), b"page", path="/start"
+        )
+        assert await read() == b"new page"

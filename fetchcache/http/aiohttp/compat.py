@@ -91,7 +91,7 @@ def _check_responses(request: ClientRequest) -> None:
     _require(response, "_real_url")
     flow = Flow()
     stream = StreamReader(flow, 1, loop=request.loop)  # type: ignore[arg-type]
-    _require(stream, "_timer", "_size", "_buffer")
+    _require(stream, "_timer", "_size", "_buffer", "_low_water", "_high_water", "_protocol")
     stream.feed_data(b"abc", 3)
     paused = flow.paused
     stream.read_nowait()
@@ -268,6 +268,14 @@ class WireTail:
 def stop_timer(content: StreamReader) -> None:
     if not content.at_eof():  # the one empty stream has no timer
         content._timer = _no_timer
+
+
+def let_fill(content: StreamReader, size: int) -> None:
+    """Have a stream take in up to `size` bytes that nobody is reading yet."""
+    if not content.is_eof() and content.exception() is None and content._high_water < size:
+        content._low_water, content._high_water = size // 2, size
+        if content._protocol._reading_paused:
+            content._protocol.resume_reading()
 
 
 def buffered(content: StreamReader) -> int:

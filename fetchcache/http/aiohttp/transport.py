@@ -16,13 +16,15 @@ from fetchcache.core.singleflight import current_flight
 from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.attempts import Attempts
 from fetchcache.http.aiohttp.gated import Passage
-from fetchcache.http.aiohttp.live import AiohttpLive
+from fetchcache.http.aiohttp.live import AiohttpLive, Wire
 from fetchcache.http.answers import Answer
 from fetchcache.http.loader import OriginLoader
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import Response
 from fetchcache.support import clock
 from fetchcache.support.identity import identity
+
+_HELD_BYTES = 4 * 1024 * 1024  # more than any error page
 
 
 class AiohttpTransport:
@@ -98,6 +100,13 @@ class AiohttpTransport:
             for caller in flight.callers():
                 if caller is not leader and (error := self.too_long_for(caller.lookup)):
                     flight.dismiss(caller, error)
+
+    def hold(self, answer: Answer) -> None:
+        if answer.live is None and answer.record and answer.record.arriving:
+            wire = Wire(through_proxy=False, keep_tail=False)
+            answer.live = AiohttpLive(responses.deliver(answer), self.client, wire, False)
+        if answer.live is not None:
+            compat.let_fill(cast(AiohttpLive, answer.live).response.content, _HELD_BYTES)
 
     def preview(self, lookup: Lookup, response: Response, cache_status: str) -> Any:
         return responses.deliver(Answer(lookup, response, cache_status))
