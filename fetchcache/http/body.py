@@ -53,6 +53,9 @@ class SharedBody:
         limit = self._owner.transport.total_timeout
         return bool(limit and clock.monotonic() - self._progress_at > limit)
 
+    def is_awaited(self) -> bool:
+        return bool(self.readers or self._expected)
+
     def add(self, reader: BodyReader) -> None:
         self.readers.append(reader)
         self._expected = max(0, self._expected - 1)

@@ -91,7 +91,7 @@ class OriginLoader:
             flight.task.add_done_callback(lambda task: timer.cancel())
 
     def _abandon(self, flight: Flight) -> None:
-        if not (self.record and self.record.arriving and self.record.arriving.readers):
+        if not (self.record and self.record.arriving and self.record.arriving.is_awaited()):
             flight.abort(Abandoned())
 
     async def fetch(self, cache: Cache, flight: Flight) -> ResponseRecord:

@@ -1,5 +1,6 @@
 import asyncio
 import gzip
+import time
 import tracemalloc
 from zlib import crc32
 
@@ -263,3 +264,23 @@ async def test_hits_on_a_chunked_body_do_not_each_hold_a_copy(origin, client):
     expected = (2**23, crc32(MEBIBYTE[: 2**16] * 128))
     assert [await checksum(response) for response in responses] == [expected] * 10
     assert (peak < 2**23, origin.count()) == (True, 1)
+
+
+async def test_a_departed_callers_time_may_end_just_as_the_headers_come(origin, connect, session):
+    async def busy_loop(request, handler):
+        response = await handler(request)
+        time.sleep(0.3)  # so that its timer is due in the turn that wakes the waiters
+        await asyncio.sleep(0)
+        return response
+
+    client, rest = connect(inner=[busy_loop]), asyncio.Event()
+    origin.stream(b"first ", rest, b"last")
+    origin.gate.clear()
+    first = asyncio.ensure_future(client.get(origin(), timeout=ClientTimeout(total=0.3)))
+    second = asyncio.ensure_future(client.get(origin()))
+    await until(lambda: session.stats.coalesced)
+    first.cancel()
+    origin.gate.set()
+    async with await second as response:
+        rest.set()
+        assert await response.text() == "first last"
