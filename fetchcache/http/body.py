@@ -39,6 +39,7 @@ class SharedBody:
         self.is_deserted = False  # its last reader left before its end
         self._on_deserted: Callable[[], None] | None = None
         self._expected = 0  # waiters who have been woken, and have yet to become readers
+        self._is_waking = False  # so some may yet come, even if a newcomer was counted for one
         self._owner = owner
         self._progress_at = clock.monotonic()
         self._size = self._reserved = 0
@@ -54,11 +55,11 @@ class SharedBody:
         return bool(limit and clock.monotonic() - self._progress_at > limit)
 
     def is_awaited(self) -> bool:
-        return bool(self.readers or self._expected)
+        return bool(self.readers) or self._is_waking
 
     def add(self, reader: BodyReader) -> None:
         self.readers.append(reader)
-        self._expected = max(0, self._expected - 1)
+        self._expected, self.is_deserted = max(0, self._expected - 1), False
         ends, fed = set(self._chunk_ends), 0
         for piece in self._pieces:  # by reference, so a latecomer costs no copy
             reader.feed(piece, (fed := fed + len(piece)) in ends)
@@ -76,7 +77,8 @@ class SharedBody:
         elif self._on_deserted is not None and not self._expected:
             self.is_deserted = True
             reader.relabel()
-            self._on_deserted()
+            if not self._is_waking:  # or else `collect` is about to see to it
+                self._on_deserted()
         else:
             self.resume()
 
@@ -100,9 +102,9 @@ class SharedBody:
         try:
             if not live.has_arrived:
                 live.share()
-                self._expected, self._on_deserted = waiters, on_deserted
+                self._expected, self._is_waking, self._on_deserted = waiters, True, on_deserted
                 await asyncio.sleep(0)  # the waiters wake and become readers before a byte is read
-                self._expected = 0
+                self._expected, self._is_waking = 0, False
                 if not self.readers and on_deserted is not None:
                     on_deserted()
                     await asyncio.sleep(0)

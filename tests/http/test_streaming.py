@@ -284,3 +284,23 @@ async def test_a_departed_callers_time_may_end_just_as_the_headers_come(origin, 
     async with await second as response:
         rest.set()
         assert await response.text() == "first last"
+
+
+async def test_a_newcomer_that_leaves_at_once_fails_no_waiter(origin, connect):
+    async def glance():
+        await may_glance.wait()
+        (await client.get(origin())).release()
+
+    async def as_the_headers_come(request, handler):
+        response = await handler(request)
+        may_glance.set()
+        return response
+
+    client = connect(inner=[as_the_headers_come])
+    may_glance, rest = asyncio.Event(), asyncio.Event()
+    origin.stream(b"first ", rest, b"last")
+    newcomer = asyncio.ensure_future(glance())
+    async with client.get(origin()) as response:
+        await newcomer
+        rest.set()
+        assert await response.text() == "first last"
