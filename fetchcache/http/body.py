@@ -219,7 +219,9 @@ class SharedBody:
             self.readers.remove(reader)
         if self.readers:
             self._close()
-            self._owner = self.readers[0].lookup
+            # The most patient, since a wait that is too long for the owner fails them all.
+            lookups = [it.lookup for it in self.readers]
+            self._owner = max(lookups, key=lambda it: it.transport.deadline)
         return bool(self.readers)
 
     def _split_off(self, reader: BodyReader) -> None:

@@ -164,6 +164,20 @@ async def test_a_joiner_learns_of_a_distant_turn(origin, connect, gate, now, joi
     assert len(origin.requests) == 3
 
 
+async def test_the_most_patient_reader_takes_over_a_body(origin, connect, gate, now):
+    leader, other, rest = connect(), connect(), asyncio.Event()
+    origin.stream(b"first ", rest, b"last")
+    await leader.get(origin())
+    async with other.get(origin(), timeout=SHORT), other.get(origin()) as patient:
+        script(origin, PAUSE, path="/busy")
+        await status(other, origin("/busy"))
+        await leader.close()
+        await until(lambda: waiting(gate) or patient.content.exception())
+        now.advance(100)
+        rest.set()
+        assert await patient.text() == "first last"
+
+
 async def test_a_fetchers_own_policy_sits_out_the_pause(origin, client, now):
     async def sleep(seconds):
         now.advance(seconds)
