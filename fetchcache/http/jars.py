@@ -7,7 +7,7 @@ from fetchcache.core.cache import Cache
 from fetchcache.core.key import CacheKey
 from fetchcache.http import cookies, tags
 from fetchcache.http.lookup import Lookup
-from fetchcache.http.messages import REDIRECTS, Response, SetCookie, origin_of
+from fetchcache.http.messages import REDIRECTS, SAFE_METHODS, Response, SetCookie, origin_of
 from fetchcache.keys.plain import Key
 from fetchcache.support.hashing import digest
 
@@ -86,8 +86,17 @@ def _note_given(lookup: Lookup, response: Response, names: set[str]) -> None:
     if response.status in REDIRECTS and not visit.has_logged_in and names - visit.held:
         visit.has_logged_in = True  # by a link or a single sign-on, with no write
         lookup.cache.discard((), tags.of_login(lookup))
+    elif response.status in REDIRECTS and not names and _removes_a_cookie(lookup, response):
+        # Before any hit it may as well be a step of a login, which must spare earlier runs' pages.
+        lookup.cache.discard((), tags.of_write(lookup, True, is_login=not visit.has_had_a_hit))
     visit.held |= names
     visit.given |= names
+
+
+def _removes_a_cookie(lookup: Lookup, response: Response) -> bool:
+    """As the redirect of a logout link does. A write sees to its own drops."""
+    sent, is_read = lookup.variant.cookies.values(), lookup.request.method in SAFE_METHODS
+    return is_read and any(it.name in sent and not it.value for it in response.set_cookies)
 
 
 def has_lost_cookie(lookup: Lookup, response: Response) -> bool:

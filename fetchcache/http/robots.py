@@ -9,6 +9,8 @@ from yarl import URL
 
 from fetchcache.core.cache import Cache
 from fetchcache.core.singleflight import Flights
+from fetchcache.hosts.politeness import Politeness
+from fetchcache.http.messages import origin_of
 from fetchcache.support import clock
 
 MAX_BYTES = 512 * 1024  # section 2.5
@@ -77,3 +79,17 @@ class KnownRules:
             while self._size > _BYTES_KEPT:
                 self._size -= self._rules.popitem(last=False)[1].size
         return rules
+
+
+def product_for(url: URL, politeness: Politeness | None) -> str | None:
+    """The token under which to check `url`, if it is to be checked."""
+    if politeness is None or url.raw_path == "/robots.txt":
+        return None
+    return politeness.for_host(url.raw_host or "", url.port).robots
+
+
+def is_known_to_be_allowed(url: URL, politeness: Politeness | None, known: KnownRules) -> bool:
+    if not (product := product_for(url, politeness)):
+        return True
+    rules = known.fresh(origin_of(url))
+    return rules is not None and rules.allows(url, product)

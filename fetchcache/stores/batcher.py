@@ -39,6 +39,7 @@ _URGENT_BATCH = 2048
 _BATCH_BYTES = 1024 * 1024  # more falls out of the CPU's cache, and keeps callers waiting
 _URGENT = (Renew, Turn)  # these are about time, so they pass whatever is queued
 _CHANGING = frozenset({Fill, Drop, Mark, Clear})
+_FINDING = frozenset({Read, Claim})
 _READING = frozenset({Read, ReadMark, Changes, Scan, Peek})
 
 _Request = tuple[Any, asyncio.Future[Any] | None]
@@ -63,7 +64,7 @@ class Batcher:
         self._sent: list[_Request] = []
         self._sweeps: dict[int, AsyncGenerator[int]] = {}  # by the id of their request
         self._ready = asyncio.Event()
-        self._expected_size = 0  # of an answer, going by the last batch
+        self._expected_size = _BATCH_BYTES // 4  # of a value, so that the first reads are few
         self._closing = False
         self._stopped = False
         self._opened = False
@@ -171,20 +172,25 @@ class Batcher:
             if type(operation) is Clear:
                 break
             sent.append(queue.popleft())
-            size += len(operation.data) if type(operation) is Fill else self._expected_size
+            if type(operation) in _FINDING:
+                size += self._expected_size
+            elif type(operation) is Fill:
+                size += len(operation.data)
         return [operation for operation, _ in sent]
 
     def _answer(self, results: list[Any]) -> None:
-        sent, self._sent, size = self._sent, [], 0
+        sent, self._sent, size, reads = self._sent, [], 0, 0
         for (operation, future), result in zip(sent, results, strict=False):
-            if type(result) is Found:
-                size += len(result.data)
+            if type(operation) in _FINDING:
+                size += len(result.data) if type(result) is Found else 0
+                reads += 1
             elif type(operation) in _CHANGING:
                 self._confirm(operation)
             if future is not None and not future.done():
                 future.set_result(result)
         self._queue.extendleft(reversed(sent[len(results) :]))
-        self._expected_size = size // max(1, len(results))
+        if reads:  # a few misses among large values don't make the next batch a huge one
+            self._expected_size = max(size // reads, self._expected_size // 8)
 
     def _confirm(self, operation: Fill | Drop | Mark | Clear) -> None:
         if self._health.owed and not isinstance(operation, Fill):

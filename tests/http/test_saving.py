@@ -100,6 +100,22 @@ async def test_a_known_clients_write_after_its_login_drops_earlier_runs(
 
 
 @pytest.mark.parametrize("identity", [None, "me"])
+async def test_a_logout_by_a_link_ends_the_pages_of_that_login(origin, connect, stored, identity):
+    @origin.route("/me")
+    async def me(request):
+        return web.Response(text=request.cookies.get("sid", "nobody"))
+
+    client = connect(identity=identity)
+    origin.reply("/login", Set_Cookie="sid=ann")
+    origin.reply("/flash", Set_Cookie="message=; Max-Age=0")
+    origin.reply("/logout", 302, Location="/", Set_Cookie="sid=; Max-Age=0")
+    await text(client, origin("/login"), "POST")
+    paths = ["/me", "/flash", "/me", "/logout", "/me"]
+    assert [await text(client, origin(it)) for it in paths][::2] == ["ann", "ann", "nobody"]
+    assert origin.count("/me") == 2
+
+
+@pytest.mark.parametrize("identity", [None, "me"])
 async def test_a_page_that_set_a_cookie_is_not_replayed_to_a_jar_that_lost_it(
     origin, connect, session, identity
 ):

@@ -137,3 +137,16 @@ async def test_a_plain_read_of_a_response_never_outlives_a_write(worker, origin,
         now.advance(2.1)
     assert await text(ours, origin(), **token) == "new"
     check_invariants(reader)
+
+
+async def test_large_values_are_read_a_few_at_a_time(worker):
+    writer, reader, names = worker(), worker(max_bytes=0), [str(number) for number in range(40)]
+    for name in names:
+        await writer.put(name, os.urandom(600_000), namespace="n")
+    fetch, sizes = counting(namespace="n"), []
+    await reader.cache.catch_up()
+    backend = reader.cache.tier.batcher().backend
+    run = backend.run
+    backend.run = lambda operations: sizes.append(len(operations)) or run(operations)
+    await asyncio.gather(*(start(reader, fetch(name)) for name in names))
+    assert (fetch.calls, max(sizes) <= 5) == ([], True)

@@ -24,7 +24,7 @@ from fetchcache.http.aiohttp.transport import AiohttpTransport
 from fetchcache.http.answers import Answer
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import origin_of
-from fetchcache.http.robots import LIFETIME, MAX_BYTES, KnownRules, Rules
+from fetchcache.http.robots import LIFETIME, MAX_BYTES, KnownRules, Rules, product_for
 from fetchcache.keys.url import redact
 from fetchcache.support.identity import identity
 
@@ -33,9 +33,8 @@ Ask = Callable[[AiohttpTransport], Awaitable[tuple[Answer, object]]]
 
 async def check_robots(lookup: Lookup, transport: AiohttpTransport, ask: Ask) -> None:
     """Raise `RobotsError` if the hop is forbidden. `ask` answers a request through the cache."""
-    url, politeness = lookup.request.url, lookup.config.politeness
-    product = politeness and politeness.for_host(url.raw_host or "", url.port).robots
-    if not product or transport.is_for_robots or url.raw_path == "/robots.txt":
+    url = lookup.request.url
+    if transport.is_for_robots or not (product := product_for(url, lookup.config.politeness)):
         return
     known, origin = lookup.session.part(KnownRules), origin_of(url)
     if (rules := known.fresh(origin)) is None:

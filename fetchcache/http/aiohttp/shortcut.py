@@ -28,6 +28,7 @@ from fetchcache.http.answers import hit_fields
 from fetchcache.http.messages import Response
 from fetchcache.http.records import ResponseRecord
 from fetchcache.http.respond import is_plain_hit
+from fetchcache.http.robots import KnownRules, is_known_to_be_allowed
 from fetchcache.keys.url import RESPONSES
 
 _MAX_SHAPES = 1024
@@ -107,10 +108,14 @@ class Shortcut:
             params = options.get("params")
             known = None if params or type(url) is not str else self._targets.get(url)
             sent, origin, table, real_url = known or self._target(client, url, params)
-            cache = self.caching.session_for(client).cache
-            if (variants := cache.tables.get(table)) is None:
+            session, config = self.caching.session_for(client), self.caching.config
+            cache = session.cache
+            if (variants := cache.tables.get(table)) is None or (
+                config.obeys_robots
+                and not is_known_to_be_allowed(sent, config.politeness, session.part(KnownRules))
+            ):
                 return None
-            by_origin, limits = self.caching.config.policy(sent, cache.ttl, self._for_session)
+            by_origin, limits = config.policy(sent, cache.ttl, self._for_session)
             own, default = options.get("headers"), compat.default_headers(client)
             cookies = compat.cookie_jar(client).filter_cookies(sent)
             shape = (
@@ -165,7 +170,7 @@ class Shortcut:
         self._targets.clear()
         config = self.caching.config
         self._is_plain = compat.is_plain_client(client, self._middlewares) and not (
-            config.rules.fold_slash or config.obeys_robots or config.inner
+            config.rules.fold_slash or config.inner
         )
         self._state = compat.snapshot(client)
 

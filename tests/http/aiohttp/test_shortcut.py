@@ -13,7 +13,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from fetchcache import Session
-from fetchcache.http import CacheMiddleware, wrap
+from fetchcache.http import CacheMiddleware, Politeness, RobotsError, wrap
 from fetchcache.http.aiohttp import shortcut
 from fetchcache.support import clock
 from tests.origin import outcome, text
@@ -193,3 +193,18 @@ async def test_its_memo_is_bounded(origin, client, session, monkeypatch):
     assert await asyncio.gather(*asks) == ["1"] * 50
     memo = client._request.__self__._shortcut
     assert (0 < len(memo._lessons) <= 10, 0 < len(memo._targets) <= 10) == (True, True)
+
+
+async def test_it_serves_only_what_robots_txt_allows_now(origin, connect, session, built, now):
+    origin.reply("/robots.txt", body=b"User-agent: *\nDisallow: /private\n")
+    client = connect(politeness=Politeness(robots="me"), ttl=10**6)
+    await text(connect(ttl=10**6), origin("/private"))
+    assert [await text(client, origin()) for _ in range(2)] == ["1", "1"]
+    built.clear()
+    assert (await text(client, origin()), built) == ("1", [])
+    with pytest.raises(RobotsError):
+        await text(client, origin("/private"))
+    origin.reply("/robots.txt", body=b"User-agent: *\nDisallow: /\n")
+    now.advance(25 * 3600)
+    with pytest.raises(RobotsError):
+        await text(client, origin())
