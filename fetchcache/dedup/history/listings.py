@@ -2,12 +2,13 @@
 
 import re
 
-_NUMBER = r"( {0,12}[0-9]{1,9})(?:\t|→| ?[|│]|[:.] ?|-| |(?=\r?$))"
+_NUMBER = r"( {0,12}+[0-9]{1,9}+)(?:\t|→| ?[|│]|[:.] ?|-| |(?=\r?$))"
 _AT_START = re.compile(_NUMBER)
 _AFTER_NEWLINE = re.compile(f"\n{_NUMBER}", re.MULTILINE)
+_EACH_LINE = re.compile(f"\n(?:{_NUMBER})?", re.MULTILINE)
 # What a reader may take for a line number besides: `a.py:12:`, `L12`, `Line 12`, `[12]`, `> 12`.
 _LIKE_A_NUMBER = re.compile(
-    r"[^:]{1,300}:\d+[:-]|\S{1,300}-\d+-|\W{0,16}(?:[Ll]|[Ll]ine )?\d", re.ASCII
+    r"[^:]{1,300}+:\d+[:-]|\S{1,300}-\d+-|\W{0,16}(?:[Ll]|[Ll]ine )?\d", re.ASCII
 )
 
 
@@ -27,6 +28,11 @@ def seems_numbered(lines: list[str]) -> bool:
 def number_of(line: str) -> int | None:
     found = _AT_START.match(line)
     return int(found[1]) if found else None
+
+
+def numbers_of(lines: list[str]) -> list[int | None]:
+    """As `number_of` for each line, in one search."""
+    return [int(it) if it else None for it in _EACH_LINE.findall("\n".join(["", *lines]))]
 
 
 def renumbered(line: str, shift: int) -> str | None:

@@ -7,7 +7,8 @@ after the longer run, so no line is compared more than a few times.
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import compress, count, zip_longest
+from itertools import compress, count, repeat, zip_longest
+from operator import lt
 from typing import NamedTuple
 
 from fetchcache.dedup.history.listings import number_of, renumbered
@@ -37,11 +38,10 @@ class Lines:
     def __init__(self, lines: list[str], bodies: Bodies) -> None:
         self.lines = lines
         self.bodies = bodies
-        threes = map(hash, zip_longest(bodies, bodies[1:], bodies[2:], fillvalue=""))
-        self.seeds = [
-            hash(body) if body and len(body) > LONG_LINE else three
-            for body, three in zip(bodies, threes, strict=True)
-        ]
+        self.seeds = list(map(hash, zip_longest(bodies, bodies[1:], bodies[2:], fillvalue="")))
+        for at in compress(count(), map(lt, repeat(LONG_LINE), map(len, lines))):
+            if len(bodies[at] or "") > LONG_LINE:
+                self.seeds[at] = hash(bodies[at])
 
 
 class LineIndex:
@@ -79,29 +79,27 @@ class LineIndex:
         return other if other.end - other.start > run.end - run.start else run
 
     def _grown(self, new: Lines, at: int, floor: int, place: int) -> Run:
-        lines, bodies = new.lines, new.bodies
         which = bisect_right(self._starts, place) - 1
         source, offset = self._texts[which], place - self._starts[which] - at
-        theirs, their_bodies, distance = source.lines, self._bodies, place - at
-        here, there = number_of(lines[at]), number_of(theirs[at + offset])
-        shift = 0 if here is None or there is None else here - there
-        bare = here is None and there is not None
-
-        def same(line: int) -> bool:
-            if bodies[line] != their_bodies[line + distance]:
-                return False
-            if not (shift or bare):
-                return lines[line] == theirs[line + offset]
-            # Numbers may differ only in a listing, where they count up by one.
-            if source.numbers[line + offset] != (there or 0) + line - at:
-                return False
-            expected = bodies[line] if bare else renumbered(theirs[line + offset], shift)
-            return lines[line] == expected
-
-        start = end = at
-        floor, ceiling = max(floor, -offset), min(len(lines), len(theirs) - offset)
-        while end < ceiling and same(end):
-            end += 1
-        while end > at and start > floor and same(start - 1):
-            start -= 1
-        return Run(start, end, source, offset, shift, bare)
+        lines, theirs = new.lines, source.lines
+        bodies, their_bodies, distance = new.bodies, self._bodies, place - at
+        shift, bare, there = 0, False, None
+        if lines[at] != theirs[at + offset]:
+            here, there = number_of(lines[at]), number_of(theirs[at + offset])
+            shift = 0 if here is None or there is None else here - there
+            bare = here is None and there is not None
+        ceiling, edges = min(len(lines), len(theirs) - offset), []
+        for line, stop, step in ((at, ceiling, 1), (at - 1, max(floor, -offset) - 1, -1)):
+            while line != stop and bodies[line] == their_bodies[line + distance]:
+                expected: str | None = theirs[line + offset]
+                if shift or bare:
+                    # Numbers may differ only in a listing, where they count up by one.
+                    if source.numbers[line + offset] != (there or 0) + line - at:
+                        break
+                    expected = bodies[line] if bare else renumbered(theirs[line + offset], shift)
+                if lines[line] != expected:
+                    break
+                line += step
+            edges.append(line)
+        end, start = edges[0], edges[1] + 1
+        return tuple.__new__(Run, (start if end > at else at, end, source, offset, shift, bare))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 
 from fetchcache.dedup.history.listings import number_of, unnumbered
@@ -15,6 +16,7 @@ _TOKEN = re.compile(
 )
 # In tokens. A marker costs its reader a look back, and splits the runs that later ones could name.
 _LEAST_SAVING = 12
+_ONE_DIGIT = bytes.maketrans(b"123456789", b"0" * 9)
 _COUNTABLE = 20  # lines that a reader is trusted to count
 _SHORTEST = 64  # characters, below which no marker pays
 
@@ -46,7 +48,7 @@ class Shortener:
         if len(text) < _SHORTEST:
             return text, None
         if source := self._whole.get(text):
-            marker = str(self._marker(source, None, after=None))
+            marker = str(Marker(*self._place(source, after=None), span=None))
             return marker if _pays(marker, text) else text, None
         new = Lines(text.split("\n"), [*unnumbered(text)])
         lines: list[str] = []
@@ -75,33 +77,34 @@ class Shortener:
             start, end, opening = _to_omit(run, new)
             if start == end:
                 continue
-            span = _span(run, start, end)
-            marker = str(
-                self._marker(run.source, span, previous)._replace(
-                    now=number_of(new.lines[start]) if run.shift else None,
-                    bare=run.bare,
-                    opening=opening,
-                )
-            )
+            now = number_of(new.lines[start]) if run.shift else None
+            place = self._place(run.source, previous)
+            marker = str(Marker(*place, _span(run, start, end), now, run.bare, opening))
             if _pays(marker, "\n".join(new.lines[start:end])):
                 floor, previous = run.end, run.source
                 yield start, end, marker
 
-    def _marker(self, source: Text, span: Span | None, after: Text | None) -> Marker:
-        """`after` is the source of the marker before this one in the same text."""
+    def _place(self, source: Text, after: Text | None) -> tuple[str, int, int | None]:
+        """How a marker names `source`, if the one before it in the same text named `after`."""
         labels = self._calls.labels(source.result)
         just_given = after is not None and self._calls.labels(after.result) == labels
         call = labels.tool if just_given else labels.call
-        return Marker(call, self._result - source.result, source.part, span)
+        return call, self._result - source.result, source.part
 
 
 def _pays(marker: str, omitted: str) -> bool:
     if len(omitted) <= len(marker.encode(errors="replace")):
         return False
-    if len(omitted.split(maxsplit=len(marker))) > len(marker):  # saves counting, when it is plain
+    needed = _tokens_in(marker.encode(errors="replace").translate(_ONE_DIGIT)) + _LEAST_SAVING
+    if len(omitted.split(maxsplit=needed)) > needed:  # saves counting, when it is plain
         return True
-    needed = len(_TOKEN.findall(marker)) + _LEAST_SAVING
     return any(islice(_TOKEN.finditer(omitted), needed, None))
+
+
+@lru_cache(1024)
+def _tokens_in(marker: bytes) -> int:
+    """Most markers differ from an earlier one only in their digits."""
+    return len(_TOKEN.findall(marker.decode()))
 
 
 def _to_omit(run: Run, new: Lines) -> tuple[int, int, str]:

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from fetchcache.dedup.history.labels import Labels, labels_of
-from fetchcache.dedup.history.listings import has_numbers, number_of, seems_numbered
+from fetchcache.dedup.history.listings import has_numbers, numbers_of, seems_numbered
 
 
 class Text:
@@ -26,7 +26,7 @@ class Text:
     @cached_property
     def numbers(self) -> list[int | None]:
         """The number printed on each line."""
-        return list(map(number_of, self.lines))
+        return numbers_of(self.lines)
 
     @cached_property
     def _places(self) -> dict[int | None, int | None]:
