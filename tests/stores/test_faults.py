@@ -18,14 +18,14 @@ from tests.stores.helpers import stored
 from tests.stores.test_codec import MOMENT, Pair, Record
 
 
-async def rides_out(url, break_it, mend_it):
+async def rides_out(url, break_it, mend_it, still_reads=False):
     fetch, events = counting(namespace="n"), []
     async with Session("job", store=url, ttl=1000, on_event=events.append) as session:
         await fetch("before"), await fetch("invalidated")
         break_it()
         assert await asyncio.gather(*map(fetch, "abab")) == [*"abab"]
         calls = await spawn(asyncio.gather(fetch("c"), fetch("before")))
-        await settle()
+        await (calls if still_reads else settle())  # a full store is asked for what it has
         assert calls.result() == ["c", "before"]  # it backed off: neither waited for the store
         assert session.stats.store_errors == 1
         assert "store_error" in [event.kind for event in events]
@@ -55,7 +55,7 @@ async def test_a_redis_fault_fails_no_call(fault, loop_errors):
             "die": (lambda: (process.kill(), process.wait()), restart.__enter__),
         }
         try:
-            await rides_out(f"redis://127.0.0.1:{port}", *actions[fault])
+            await rides_out(f"redis://127.0.0.1:{port}", *actions[fault], fault == "full")
         finally:
             if fault == "die":
                 restart.__exit__(None, None, None)
