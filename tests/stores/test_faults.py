@@ -39,8 +39,10 @@ async def rides_out(url, break_it, mend_it, still_reads=False):
 
 
 @pytest.mark.parametrize("fault", ["hang", "full", "die"])
-async def test_a_redis_fault_fails_no_call(fault, loop_errors):
+async def test_a_redis_fault_fails_no_call(fault, loop_errors, monkeypatch):
     needs_redis()
+    if fault == "full":  # or the next probe's fault might be counted during the read
+        monkeypatch.setattr("fetchcache.stores.health.BACKOFF", (2.0, 2.0))
     with servers.redis() as (port, process), Redis("127.0.0.1", port) as admin:
         restart = servers.redis(port=port)
         actions = {
