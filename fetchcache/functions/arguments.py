@@ -1,5 +1,6 @@
 """What can be told of a call's arguments: whether they can change, match, or have been closed."""
 
+import asyncio
 import inspect
 import types
 from collections import deque
@@ -203,6 +204,22 @@ class Watch:
         if self._on_change is not None and self._state() != self._before:
             on_change, self._on_change = self._on_change, None
             on_change()
+
+    async def run_and_poll(self, work: Awaitable[Any], seconds: float) -> Any:
+        """As `run`, and it also checks this often: a fetch on a closed client may never wake."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def look() -> None:
+            nonlocal timer
+            timer = loop.call_later(seconds, look)
+            self.check()
+
+        timer = loop.call_later(seconds, look)
+        try:
+            return await self.run(work)
+        finally:
+            timer.cancel()
 
     @types.coroutine
     def run(self, work: Awaitable[Any]) -> Generator[Any, Any, Any]:

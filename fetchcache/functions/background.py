@@ -15,7 +15,7 @@ from fetchcache.functions.arguments import Condition, TooLarge, Watch
 from fetchcache.functions.checked import key_now
 from fetchcache.functions.loader import FunctionLoader
 
-_LOOK_SECONDS = 0.1  # a fetch on a closed client may never wake by itself
+_LOOK_SECONDS = 0.1
 _MAX_SPOILT = 10_000
 
 _CANT_WATCH = (
@@ -68,26 +68,15 @@ class _BackgroundLoader(FunctionLoader):
         return key_now(self._refreshes.key_of, self), Condition(self._call.borrowed()).signs
 
     async def fetch(self, cache: Cache, flight: Flight) -> Any:
-        timer: asyncio.TimerHandle
-
         def give_up() -> None:
             self._refreshes.note_spoilt(flight.key, self._stored_at)
             flight.hand_over()
-
-        def look() -> None:
-            nonlocal timer
-            timer = flight.table.loop.call_later(_LOOK_SECONDS, look)
-            watch.check()
 
         if self._state() != self._at_start:
             give_up()
             raise asyncio.CancelledError
         watch = Watch(self._state, give_up)
-        timer = flight.table.loop.call_later(_LOOK_SECONDS, look)
-        try:
-            return await watch.run(self._call.fetch(cache, flight))
-        finally:
-            timer.cancel()
+        return await watch.run_and_poll(self._call.fetch(cache, flight), _LOOK_SECONDS)
 
     def to_record(self, cache: Cache, flight: Flight, value: Any) -> Record:
         return self._call.to_record(cache, flight, value)

@@ -4,7 +4,6 @@ A `gather` that fails leaves its other calls running while their `async with` cl
 aiohttp then gives them the half of a page that has arrived, or never wakes them.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from functools import lru_cache
 from inspect import ismodule
@@ -57,7 +56,6 @@ async def while_open(
     warn: Callable[[], None],
 ) -> Any:
     """If other code closes a client, the fetch goes on for its first caller alone."""
-    timer: asyncio.TimerHandle
     is_spoilt = False
 
     def spoil() -> None:
@@ -69,17 +67,8 @@ async def while_open(
         if not flight.callers():
             flight.cancel()
 
-    def look() -> None:
-        nonlocal timer
-        timer = flight.table.loop.call_later(LOOK_SECONDS, look)
-        watch.check()
-
     watch = Watch(lambda: [client.closed for client in clients], spoil)
-    timer = flight.table.loop.call_later(LOOK_SECONDS, look)
-    try:
-        value = await watch.run(fetch())
-    finally:
-        timer.cancel()
+    value = await watch.run_and_poll(fetch(), LOOK_SECONDS)
     if not is_spoilt:
         return value
     warn()

@@ -65,8 +65,7 @@ async def respond(lookup: Lookup) -> Answer:
     if lookup.variant.obstacle or not lookup.limits.ttl:
         return await _pass_through(lookup)
     if (tier := lookup.cache.tier) is not None:
-        if clock.monotonic() >= lookup.cache.trusted_until:
-            await tier.catch_up()
+        await lookup.cache.catch_up()
         if tier.expects_hits and not (record or lookup.refresh):
             record = await tier.read_ahead(lookup.key, OriginLoader(lookup))  # type: ignore[assignment]
             if record is not None and is_plain_hit(lookup.cache, record, lookup.limits):

@@ -93,9 +93,9 @@ class Shortener:
 
 
 def _pays(marker: str, omitted: str) -> bool:
-    if len(omitted) <= len(marker.encode(errors="replace")):
+    if len(omitted) <= len(encoded := marker.encode(errors="replace")):
         return False
-    needed = _tokens_in(marker.encode(errors="replace").translate(_ONE_DIGIT)) + _LEAST_SAVING
+    needed = _tokens_in(encoded.translate(_ONE_DIGIT)) + _LEAST_SAVING
     if len(omitted.split(maxsplit=needed)) > needed:  # saves counting, when it is plain
         return True
     return any(islice(_TOKEN.finditer(omitted), needed, None))
