@@ -89,7 +89,7 @@ class Cache:
             records = None if refresh else self.tables.get(key.table)
             record = records.get(key.row) if records else None
             if tier is not None and tier.expects_hits and loader.eager and not (record or refresh):
-                record = await tier.read_ahead(key, loader)
+                record = None if loader.private else await tier.read_ahead(key, loader.codec)
             if record is not None and (outcome := self._serve(record, key, loader, True)):
                 return loader.answer(record, outcome)
             table = self.flights.tables.get(get_running_loop()) or self.flights.here()

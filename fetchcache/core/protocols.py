@@ -32,17 +32,21 @@ class Outcome(Enum):
 HIT, STALE_HIT, REVALIDATING, AFTER_FAILURE, LOADED, JOINED = Outcome
 
 
-class RecordCodec(Protocol):
-    """How the records of a namespace go through a store."""
+class RecordDecoder(Protocol):
+    """How the records of a namespace are found in a store, and read."""
 
     def store_name(self, namespace: Hashable) -> str:
         """The namespace's name in every process. It is part of the store's format."""
 
+    def decode(self, key: CacheKey, data: memoryview) -> Record:
+        """Any error means a miss."""
+
+
+class RecordCodec(RecordDecoder, Protocol):
+    """How they are written, too."""
+
     def encode(self, record: Record) -> tuple[bytes, float] | None:
         """The bytes for a store and how long they are of use once stale, or None to keep out."""
-
-    def decode(self, key: CacheKey, data: memoryview) -> Record:
-        """The reverse of `encode`. Any error means a miss."""
 
 
 class Loader(Protocol[T_co]):
@@ -110,7 +114,7 @@ class Tier(Protocol):
 
     async def read(self, key: CacheKey, codec: RecordCodec) -> Record | None: ...
 
-    async def read_ahead(self, key: CacheKey, loader: Loader[Any]) -> Record | None:
+    async def read_ahead(self, key: CacheKey, codec: RecordDecoder) -> Record | None:
         """Bring a record into memory with no flight, unless anything changes meanwhile."""
 
     async def put(self, record: Record, codec: RecordCodec) -> None:

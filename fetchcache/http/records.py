@@ -66,16 +66,45 @@ class ResponseRecord(Record):
         return super().weight() + _RESPONSE_BYTES + len(url) + fields + lists
 
 
-class ResponseCodec:
+class ResponseDecoder:
+    """Reads stored responses, as far as that can be done with no request at hand."""
+
+    __slots__ = ("_by_origin",)
+
+    def __init__(self, by_origin: bool) -> None:
+        self._by_origin = by_origin
+
+    def store_name(self, namespace: Hashable) -> str:
+        return str(namespace)
+
+    def decode(self, key: CacheKey, data: memoryview) -> Record:
+        it = _decoder()(data)
+        response = Response(
+            it.version, it.status, decoded(it.reason), headers_of(it.raw), it.raw, it.received_at,
+            it.initial_age, it.body, it.chunk_ends, it.slash, it.vary,
+        )  # fmt: skip
+        record = ResponseRecord(key, response, EVERYONE, self._by_origin)
+        if (more := it.more) is None:
+            record.tags = self.tags_in_format_1(response)
+            return record
+        record.tags, record.requested_at = tuple(more["tags"]), more["requested_at"]
+        response.peer = more["peer"]
+        for name, path, held in more["set_cookies"]:
+            response.set_cookies += (SetCookie(decoded(name), decoded(path), "*" * held),)
+        return record
+
+    def tags_in_format_1(self, response: Response) -> tuple[str, ...]:
+        raise LookupError("only its request can tell")
+
+
+class ResponseCodec(ResponseDecoder):
     """Responses as MessagePack."""
 
     __slots__ = ("_lookup",)
 
     def __init__(self, lookup: Lookup) -> None:
+        self._by_origin = lookup.by_origin
         self._lookup = lookup
-
-    def store_name(self, namespace: Hashable) -> str:
-        return str(namespace)
 
     def encode(self, record: Record) -> tuple[bytes, float] | None:
         from msgspec import msgpack
@@ -99,21 +128,8 @@ class ResponseCodec:
         fields = _Stored(*line, tuple(raw), *times, it.chunk_ends, it.slash, it.vary, it.body, more)
         return msgpack.encode(fields), grace
 
-    def decode(self, key: CacheKey, data: memoryview) -> Record:
-        it = _decoder()(data)
-        response = Response(
-            it.version, it.status, decoded(it.reason), headers_of(it.raw), it.raw, it.received_at,
-            it.initial_age, it.body, it.chunk_ends, it.slash, it.vary,
-        )  # fmt: skip
-        record = ResponseRecord(key, response, EVERYONE, self._lookup.by_origin)
-        if (more := it.more) is None:
-            record.tags = tags.of_response(self._lookup, response)
-            return record
-        record.tags, record.requested_at = tuple(more["tags"]), more["requested_at"]
-        response.peer = more["peer"]
-        for name, path, held in more["set_cookies"]:
-            response.set_cookies += (SetCookie(decoded(name), decoded(path), "*" * held),)
-        return record
+    def tags_in_format_1(self, response: Response) -> tuple[str, ...]:
+        return tags.of_response(self._lookup, response)
 
 
 class _Stored(NamedTuple):

@@ -15,7 +15,7 @@ from fetchcache.http.decide import BYPASS, LOAD, NARROW, SERVE, Known, UnderWay,
 from fetchcache.http.loader import OriginLoader
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import SAFE_METHODS, Response, fields_of
-from fetchcache.http.records import ResponseRecord
+from fetchcache.http.records import ResponseCodec, ResponseRecord
 from fetchcache.http.sharing import CALLER, sharing
 from fetchcache.http.writes import send_write
 from fetchcache.keys.url import redact
@@ -66,8 +66,8 @@ async def respond(lookup: Lookup) -> Answer:
         return await _pass_through(lookup)
     if (tier := lookup.cache.tier) is not None:
         await lookup.cache.catch_up()
-        if tier.expects_hits and not (record or lookup.refresh):
-            record = await tier.read_ahead(lookup.key, OriginLoader(lookup))  # type: ignore[assignment]
+        if tier.expects_hits and not (record or lookup.refresh or OriginLoader(lookup).private):
+            record = await tier.read_ahead(lookup.key, ResponseCodec(lookup))  # type: ignore[assignment]
             if record is not None and is_plain_hit(lookup.cache, record, lookup.limits):
                 return _serve(lookup, record, HIT)
     return await _follow_steps(lookup)

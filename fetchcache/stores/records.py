@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from fetchcache.core.cache import Cache
 from fetchcache.core.events import log
 from fetchcache.core.key import CacheKey
-from fetchcache.core.protocols import RecordCodec
+from fetchcache.core.protocols import RecordDecoder
 from fetchcache.core.record import Record
 from fetchcache.stores import envelope, marks
 from fetchcache.stores.batcher import Batcher
@@ -30,7 +30,7 @@ class Records:
         self._warned_of: set[Hashable] = set()
 
     async def read(
-        self, batcher: Batcher, address: Address, key: CacheKey, codec: RecordCodec
+        self, batcher: Batcher, address: Address, key: CacheKey, codec: RecordDecoder
     ) -> Record | None:
         """A plain read, and then `load`. Raises `StoreUnavailable`."""
         asked_at = clock.monotonic()
@@ -38,7 +38,7 @@ class Records:
         return found and await self.load(batcher, key, codec, found, asked_at)
 
     async def load(
-        self, batcher: Batcher, key: CacheKey, codec: RecordCodec, found: Found, asked_at: float
+        self, batcher: Batcher, key: CacheKey, codec: RecordDecoder, found: Found, asked_at: float
     ) -> Record | None:
         """The record in what a store found, if that is of use. Raises `StoreUnavailable`."""
         try:

@@ -14,7 +14,7 @@ from typing import Any
 from fetchcache.core.cache import Cache
 from fetchcache.core.events import log
 from fetchcache.core.key import EVERY_VARIANT, CacheKey
-from fetchcache.core.protocols import Loader, RecordCodec, TierLease
+from fetchcache.core.protocols import RecordCodec, RecordDecoder, TierLease
 from fetchcache.core.record import Record
 from fetchcache.core.singleflight import Flight
 from fetchcache.errors import SessionClosedError, StoreError
@@ -94,7 +94,7 @@ class StoreTier:
                 batcher.close_soon()
         return batcher
 
-    def address(self, key: CacheKey, codec: RecordCodec | None) -> Address:
+    def address(self, key: CacheKey, codec: RecordDecoder | None) -> Address:
         """Where `key` lives in the store, which is part of the format."""
         if key.variant:
             member = _member(key.variant)
@@ -155,12 +155,12 @@ class StoreTier:
         self._hits_in_a_row = self._hits_in_a_row + 1 if was_hit else 0
         self.expects_hits = self._hits_in_a_row >= READ_AFTER_HITS
 
-    async def read_ahead(self, key: CacheKey, loader: Loader[Any]) -> Record | None:
+    async def read_ahead(self, key: CacheKey, codec: RecordDecoder) -> Record | None:
         """Bring a record into memory with no flight, unless anything changes meanwhile."""
         cache, changes = self._cache, self.changes
-        if cache.closed or loader.private:
+        if cache.closed:
             return None
-        batcher, codec = self.batcher(), loader.codec
+        batcher = self.batcher()
         address, version = self.address(key, codec), changes.version
         flights = cache.flights.tables.get(batcher.loop)
         if address in self._reading_ahead or (flights and flights.find(key)):

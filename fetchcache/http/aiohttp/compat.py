@@ -1,7 +1,7 @@
 """Every private name of aiohttp that fetchcache relies on, and the check that they are there."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -23,6 +23,7 @@ from aiohttp import (
     TCPConnector,
 )
 from aiohttp.connector import Connection
+from multidict import CIMultiDict
 from yarl import URL
 
 from fetchcache.errors import FetchcacheError
@@ -98,7 +99,7 @@ def _check_responses(request: ClientRequest) -> None:
     if not paused or flow.paused:
         raise _misfit("its streams don't pause and resume as they did")
     fields = fields_of([("Set-Cookie", "a=1")])
-    begin(response, Response((1, 1), 200, "OK", *fields, 0.0), fields, flow, 1)
+    begin(response, Response((1, 1), 200, "OK", *fields, 0.0), fields)
     if (response.headers, response.raw_headers) != fields or "a" not in response.cookies:
         raise _misfit("its responses can't be replayed")
 
@@ -329,27 +330,19 @@ def blank(
     )
 
 
-def begin(
-    response: ClientResponse,
-    kept: Response,
-    fields: Fields,
-    flow: Any,
-    read_bufsize: int,
-    kind: type[StreamReader] = StreamReader,
-) -> StreamReader:
-    """Give a blank response its status and headers, and an empty `content` to be fed."""
+def begin(response: ClientResponse, kept: Response, fields: Fields) -> tuple[Any, Any]:
+    """Give a blank response its status and headers. Returns the timer and loop for its stream."""
     if type(kept.version) is not HttpVersion:  # it has come from a store
         kept.version = HttpVersion(*kept.version)
     response.version = kept.version
     response.status, response.reason = kept.status, kept.reason
     response._headers, response._raw_headers = fields
-    response.content = kind(flow, read_bufsize, timer=response._timer, loop=response._loop)
     if "Set-Cookie" in fields[0]:
         # To be read, but never put in the jar: that would roll it back.
         response._raw_cookie_headers = tuple(fields[0].getall("Set-Cookie"))
         response._cookies = response.cookies
         response._raw_cookie_headers = None
-    return response.content
+    return response._timer, response._loop
 
 
 def attach(response: ClientResponse, connection: Any) -> None:
@@ -404,6 +397,33 @@ def build_url(client: ClientSession, url: str | URL) -> URL:
 
 def send_as_usual(client: ClientSession, method: str, url: Any, options: dict[str, Any]) -> Any:
     return type(client)._request(client, method, url, **options)
+
+
+@contextmanager
+def as_it_was(
+    client: ClientSession, default_headers: Iterable[tuple[str, str]], cookies: object
+) -> Iterator[None]:
+    """Have a plain client build the block's request from these, and not from what it has now.
+
+    With no traces it doesn't wait until it has asked its jar, so no other call sees the stand-ins.
+    """
+    attributes = vars(client)
+    stand_ins = {
+        "_default_headers": CIMultiDict(default_headers),
+        "_trace_configs": [],
+        "_cookie_jar": SimpleNamespace(filter_cookies=lambda url: put_back() or cookies),
+    }
+    present = {name: attributes[name] for name in stand_ins}
+
+    def put_back() -> Any:
+        attributes.update(present)
+        present.clear()
+
+    attributes.update(stand_ins)
+    try:
+        yield
+    finally:
+        put_back()
 
 
 def intercept(client: ClientSession, request: Callable[..., Any], ours: type) -> None:

@@ -21,7 +21,7 @@ from fetchcache.core.key import CacheKey
 from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.hop import Caching
 from fetchcache.http.aiohttp.middleware import CacheMiddleware, split_middlewares
-from fetchcache.http.aiohttp.shortcut import Recalled, Shortcut
+from fetchcache.http.aiohttp.shortcut import Recalled, Shortcut, Unlearnt
 from fetchcache.http.aiohttp.transport import AiohttpTransport
 from fetchcache.http.messages import Response
 from fetchcache.http.records import ResponseRecord
@@ -139,7 +139,7 @@ async def fetch(
 
     middlewares = (*others, *outer, through_cache)
     async with client.get(url, middlewares=middlewares, raise_for_status=False, **options) as got:
-        if found is not None:
+        if isinstance(found, Unlearnt):
             shortcut.learn(found, got)
         yield page_of(got)
 

@@ -16,7 +16,7 @@ from yarl import URL
 from fetchcache.core.events import log
 from fetchcache.core.retry import retrying
 from fetchcache.hosts.politeness import Politeness
-from fetchcache.http.aiohttp import compat, responses, shortcut
+from fetchcache.http.aiohttp import compat, front, responses
 from fetchcache.http.aiohttp.hop import Caching
 from fetchcache.http.aiohttp.transport import AiohttpTransport
 from fetchcache.http.config import Config, Ttl
@@ -123,7 +123,7 @@ def wrap(client: C, **options: Any) -> C:
     present, others = split_middlewares(client)
     ours = CacheMiddleware(**options) if options or present is None else present
     compat.set_middlewares(client, [*others, ours])
-    shortcut.install(client, ours.caching, ours)
+    front.install(client, ours.caching, ours)
     return client
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from itertools import pairwise
 from typing import TYPE_CHECKING, cast
 
 from aiohttp import ClientResponse, StreamReader
 
 from fetchcache.core.protocols import HIT
 from fetchcache.http.aiohttp import compat
+from fetchcache.http.aiohttp.kept_body import KeptBody
 from fetchcache.http.aiohttp.live import AiohttpLive
 from fetchcache.http.answers import Answer
 from fetchcache.http.body import SharedBody
@@ -18,8 +18,6 @@ from fetchcache.http.messages import Fields, Response
 
 if TYPE_CHECKING:
     from fetchcache.http.aiohttp.transport import AiohttpTransport
-
-_IDLE_FLOW = compat.Flow()  # behind every whole body, where there is nothing to pause
 
 
 def deliver(answer: Answer) -> ClientResponse:
@@ -44,47 +42,7 @@ def answer_of(response: ClientResponse) -> Answer | None:
 
 def replay(response: ClientResponse, kept: Response, fields: Fields, read_bufsize: int) -> None:
     """Make a blank response into a whole one."""
-    if kept.chunk_ends:
-        chunks = _ChunkFeeder(kept)
-        chunks.start(compat.begin(response, kept, fields, chunks, read_bufsize))
-    else:
-        content = compat.begin(response, kept, fields, _IDLE_FLOW, read_bufsize, _WholeBody)
-        content.feed_data(kept.body, len(kept.body))
-        content.feed_eof()
-
-
-class _WholeBody(StreamReader):
-    """A body that is all there, so that a read has nothing to wait for or to join."""
-
-    __slots__ = ()
-    _asyncio_future_blocking = None  # each release asks if it is a future, and a miss is slow
-
-    async def read(self, n: int = -1) -> bytes:
-        return self.read_nowait(-1) if n < 0 else await super().read(n)
-
-
-class _ChunkFeeder(compat.Flow):
-    """Cuts a kept body into its chunks as they are read, so that no reader holds a copy of all."""
-
-    def __init__(self, kept: Response) -> None:
-        self._body = kept.body
-        self._bounds = pairwise((0, *kept.chunk_ends))
-        self._content: StreamReader | None = None
-
-    def start(self, content: StreamReader) -> None:
-        self._content = content
-        content.begin_http_chunk_receiving()
-        self.resume_reading()
-
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        self.paused = False
-        while not self.paused and (content := self._content) is not None:
-            start, end = next(self._bounds)
-            content.feed_data(self._body[start:end], end - start)
-            content.end_http_chunk_receiving()
-            if end == len(self._body):
-                self._content = None
-                content.feed_eof()
+    response.content = KeptBody(kept, read_bufsize, *compat.begin(response, kept, fields))
 
 
 def transport_of(answer: Answer) -> AiohttpTransport:
@@ -114,7 +72,8 @@ class StreamingReader(compat.Flow):
         self._body = body
         self._callbacks: list[Callable[[], None]] = []
         self.response, buffer = _blank(answer), transport_of(answer).settings.read_bufsize
-        self._content = compat.begin(self.response, answer.response, answer.fields(), self, buffer)
+        timer, loop = compat.begin(self.response, answer.response, answer.fields())
+        self.response.content = self._content = StreamReader(self, buffer, timer=timer, loop=loop)  # type: ignore[arg-type]
         if body.chunked:
             self._content.begin_http_chunk_receiving()
         compat.attach(self.response, self)

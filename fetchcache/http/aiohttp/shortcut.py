@@ -8,9 +8,8 @@ know goes the usual way.
 from __future__ import annotations
 
 import re
-import weakref
-from collections.abc import Callable, Coroutine, Hashable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Mapping
+from http.cookies import BaseCookie
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -26,10 +25,13 @@ from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.hop import Caching
 from fetchcache.http.answers import hit_fields
 from fetchcache.http.messages import Response
-from fetchcache.http.records import ResponseRecord
+from fetchcache.http.records import ResponseDecoder, ResponseRecord
 from fetchcache.http.respond import is_plain_hit
 from fetchcache.http.robots import KnownRules, is_known_to_be_allowed
+from fetchcache.http.sharing import STORE, sharing
+from fetchcache.keys import secrets
 from fetchcache.keys.url import RESPONSES
+from fetchcache.support import clock
 
 _MAX_SHAPES = 1024
 _MAX_TARGETS = 4096
@@ -42,13 +44,15 @@ _needs_no_escape = re.compile(r"[A-Za-z0-9._-]+").fullmatch
 _new_tuple = tuple.__new__
 _coded_value = attrgetter("coded_value")
 
+Pairs = tuple[tuple[str, str], ...]
+
 
 class _Target(NamedTuple):
     """What follows from a URL alone."""
 
     url: URL  # as it is sent, so with no fragment
-    origin: str
-    table: Hashable  # of its variants
+    origin: str  # and whether it holds a credential
+    table: Any  # of its variants
     real_url: URL
 
 
@@ -56,9 +60,12 @@ class _Lesson(NamedTuple):
     """What the middleware made of one shape of request."""
 
     variant: str
+    method: str
     headers: CIMultiDictProxy[str]
+    by_origin: bool
     client_id: str
     read_bufsize: int
+    decoder: ResponseDecoder | None  # None if its responses stay out of a store
 
 
 class Recalled(NamedTuple):
@@ -75,6 +82,28 @@ class Unlearnt(NamedTuple):
 
     shape: tuple[object, ...]  # everything but the path that the request is built from
     table: Hashable
+
+
+class MaybeStored(NamedTuple):
+    """A call that memory can't answer, but a store is likely to."""
+
+    target: _Target
+    lesson: _Lesson
+    cache: Cache
+    limits: Limits
+    # What the call's request would be built from now, in case it has to be after all.
+    own_headers: Pairs
+    default_headers: Pairs
+    cookies: BaseCookie[str]
+
+    async def read(self, client: ClientSession) -> ClientResponse | None:
+        target, lesson, cache, limits = self[:4]
+        assert cache.tier is not None and lesson.decoder is not None
+        key = CacheKey.at(target.table, lesson.variant)
+        record: Any = await cache.tier.read_ahead(key, lesson.decoder)
+        if record is None or not is_plain_hit(cache, record, limits):
+            return None
+        return _replay(client, target, lesson, record)
 
 
 class Shortcut:
@@ -98,7 +127,7 @@ class Shortcut:
         url: str | URL,
         options: Mapping[str, Any],
         accept: Callable[[Response], bool] | None = None,
-    ) -> Recalled | Unlearnt | None:
+    ) -> Recalled | MaybeStored | Unlearnt | None:
         """With None the call must go the usual way, which also raises whatever is wrong with it."""
         try:
             if compat.client_state(client) != self._state:
@@ -107,16 +136,18 @@ class Shortcut:
                 return None
             params = options.get("params")
             known = None if params or type(url) is not str else self._targets.get(url)
-            sent, origin, table, real_url = known or self._target(client, url, params)
+            sent, origin, table, _ = target = known or self._target(client, url, params)
             session, config = self.caching.session_for(client), self.caching.config
             cache = session.cache
-            if (variants := cache.tables.get(table)) is None or (
-                config.obeys_robots
-                and not is_known_to_be_allowed(sent, config.politeness, session.part(KnownRules))
+            if (variants := cache.tables.get(table)) is None and cache.tier is None:
+                return None
+            if config.obeys_robots and not is_known_to_be_allowed(
+                sent, config.politeness, session.part(KnownRules)
             ):
                 return None
             by_origin, limits = config.policy(sent, cache.ttl, self._for_session)
-            own, default = options.get("headers"), compat.default_headers(client)
+            own = tuple(given.items()) if (given := options.get("headers")) else ()
+            default = tuple(given.items()) if (given := compat.default_headers(client)) else ()
             cookies = compat.cookie_jar(client).filter_cookies(sent)
             shape = (
                 method,
@@ -124,8 +155,8 @@ class Shortcut:
                 by_origin,
                 cache.meter,  # stands for the session, where a known client's first hit is noted
                 options.get("ssl", True),
-                tuple(own.items()) if own else (),
-                tuple(default.items()) if default else (),
+                own,
+                default,
                 (*cookies, *map(_coded_value, cookies.values())) if cookies else (),
             )
             lesson = self._lessons.get(shape)
@@ -133,18 +164,16 @@ class Shortcut:
             return None
         if lesson is None:
             return Unlearnt(shape, table)
-        variant, headers, client_id, read_bufsize = lesson
-        record: Any = variants.get(variant)
-        if record is None or (accept is not None and not accept(record.value)):
+        record: Any = variants and variants.get(lesson.variant)
+        if not record:
+            if lesson.decoder is None or not _may_read_ahead(cache):
+                return None
+            return _new_tuple(MaybeStored, (target, lesson, cache, limits, own, default, cookies))
+        if accept is not None and not accept(record.value):
             return None
         if not is_plain_hit(cache, record, limits):
             return None
-        info = _new_tuple(RequestInfo, (sent, method, headers, real_url))
-        response = compat.blank(ClientResponse, client, sent, info)
-        if real_url is not sent:
-            compat.set_real_url(response, real_url)
-        fields = hit_fields(record, by_origin, client_id)
-        responses.replay(response, record.value, fields, read_bufsize)
+        response = _replay(client, target, lesson, record)
         return _new_tuple(Recalled, (response, record, cache, limits))
 
     def learn(self, call: Unlearnt, response: ClientResponse) -> None:
@@ -159,9 +188,12 @@ class Shortcut:
             self._lessons.clear()
         self._lessons[call.shape] = _Lesson(
             lookup.variant.key,
+            response.method,
             response.request_info.headers,
+            lookup.by_origin,
             lookup.transport.client_id(),
             responses.transport_of(answer).settings.read_bufsize,
+            ResponseDecoder(lookup.by_origin) if sharing(lookup).audience is STORE else None,
         )
 
     def _start_afresh(self, client: ClientSession) -> None:
@@ -187,13 +219,32 @@ class Shortcut:
         url = real_url.with_fragment(None) if real_url.raw_fragment else real_url
         if "@" in url.raw_authority:
             raise ValueError("aiohttp turns userinfo into a header")
-        key = CacheKey(RESPONSES, self.caching.config.rules.key(str(url)), EVERY_VARIANT)
-        parts = url, f"{url.scheme}://{url.raw_authority}", key.table
+        name = self.caching.config.rules.key(str(url))
+        origin = f"{url.scheme}://{url.raw_authority} {bool(secrets.hashed_in(name))}"
+        parts = url, origin, CacheKey(RESPONSES, name, EVERY_VARIANT).table
         if not params and 0 < len(page) <= _LONGEST_TARGET:
             if len(self._targets) >= _MAX_TARGETS:
                 self._targets.clear()
             self._targets[page] = _new_tuple(_Target, (*parts, url))
         return _new_tuple(_Target, (*parts, real_url))
+
+
+def _replay(
+    client: ClientSession, target: _Target, lesson: _Lesson, record: ResponseRecord
+) -> ClientResponse:
+    sent, _, _, real_url = target
+    _, method, headers, by_origin, client_id, read_bufsize, _ = lesson
+    info = _new_tuple(RequestInfo, (sent, method, headers, real_url))
+    response = compat.blank(ClientResponse, client, sent, info)
+    if real_url is not sent:
+        compat.set_real_url(response, real_url)
+    responses.replay(response, record.value, hit_fields(record, by_origin, client_id), read_bufsize)
+    return response
+
+
+def _may_read_ahead(cache: Cache) -> bool:
+    tier = cache.tier
+    return tier is not None and tier.expects_hits and clock.monotonic() < cache.trusted_until
 
 
 def _is_plain(options: Mapping[str, Any]) -> bool:
@@ -202,36 +253,3 @@ def _is_plain(options: Mapping[str, Any]) -> bool:
         and not callable(options.get("raise_for_status"))
         and isinstance(options.get("timeout"), ClientTimeout | None)
     )
-
-
-class _Front:
-    """Stands in front of one client's `_request`. It holds the client weakly."""
-
-    def __init__(self, client: ClientSession, shortcut: Shortcut) -> None:
-        self._client = weakref.ref(client)
-        self._shortcut = shortcut
-
-    def request(self, method: str, url: str | URL, **options: Any) -> Coroutine[Any, Any, Any]:
-        client = self._client()
-        assert client is not None
-        if method != "GET" and method != "HEAD":
-            return compat.send_as_usual(client, method, url, options)  # type: ignore[no-any-return]
-        return self._get(client, method, url, options)
-
-    async def _get(
-        self, client: ClientSession, method: str, url: str | URL, options: dict[str, Any]
-    ) -> ClientResponse:
-        found = self._shortcut.recall(client, method, url, options)
-        if isinstance(found, Recalled):
-            return found.response
-        response: ClientResponse = await compat.send_as_usual(client, method, url, options)
-        if found is not None:
-            self._shortcut.learn(found, response)
-        return response
-
-
-def install(client: ClientSession, caching: Caching, middleware: object) -> None:
-    with suppress(AttributeError):  # an aiohttp that doesn't fit, or a client that is closed
-        if compat.is_plain_client(client, (middleware,)):
-            front = _Front(client, Shortcut(caching, (middleware,)))
-            compat.intercept(client, front.request, _Front)

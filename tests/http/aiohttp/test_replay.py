@@ -66,6 +66,22 @@ async def twice(response):
     return await response.read(), await response.text(), await response.content.read()
 
 
+async def whole_then_asked(response):
+    content = response.content
+    return await content.read(), content.at_eof(), await content.readany(), content.exception()
+
+
+async def asked_while_reading(response):
+    reading = response.content.read()
+    return await response.content.readline(), await reading
+
+
+async def released_then_asked(response):
+    response.release()
+    content = response.content
+    return type(content.exception()), await attempt(content.readany), await attempt(content.read)
+
+
 async def after_release(response):
     response.release()
     return await attempt(response.read), response.closed
@@ -94,6 +110,9 @@ READERS = {
     "chunks": by_chunks,
     "pieces": by_pieces,
     "twice": twice,
+    "whole, then asked": whole_then_asked,
+    "asked while reading": asked_while_reading,
+    "released, then asked": released_then_asked,
     "after release": after_release,
     "read, release, read": read_release_read,
     "raise_for_status": raises,

@@ -14,24 +14,12 @@ from yarl import URL
 
 from fetchcache import Session
 from fetchcache.http import CacheMiddleware, Politeness, RobotsError, wrap
-from fetchcache.http.aiohttp import shortcut
+from fetchcache.http.aiohttp import front, shortcut
 from fetchcache.support import clock
 from tests.origin import outcome, text
+from tests.stores.helpers import always_read_ahead
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(auth|Auth).*:DeprecationWarning")
-
-
-@pytest.fixture
-def built(monkeypatch):
-    """The requests that aiohttp has built, which a hit through the shortcut doesn't add to."""
-    requests, update = [], aiohttp.ClientRequest.update_host
-
-    def counting(request, url):
-        requests.append(url)
-        update(request, url)
-
-    monkeypatch.setattr(aiohttp.ClientRequest, "update_host", counting)
-    return requests
 
 
 def echo(origin):
@@ -65,7 +53,7 @@ async def observe(client, method, url, options):
         return type(error)
 
 
-async def play(origin, now, seed, options):
+async def play(origin, now, seed, options, store=None):
     rng, seen = random.Random(seed), []
     origin.requests.clear()
     jar = aiohttp.CookieJar(unsafe=True)
@@ -76,6 +64,7 @@ async def play(origin, now, seed, options):
         lambda: client.headers.update(Authorization=rng.choice("ab")),
         lambda: client.headers.clear(),
         lambda: now.advance(35),
+        *[lambda: session.cache.forget_tables()] * (6 if store else 0),
     ]
     calls = [{}] * 12 + [
         {"headers": {"X-Key": "1"}}, {"headers": {"X-Key": "2"}}, {"headers": [("X-Key", "3")]},
@@ -98,11 +87,13 @@ async def play(origin, now, seed, options):
         "/moved",
     ]
     async with (
-        Session() as session,
+        Session("job", store=store, ttl=store and 50) as session,
         wrap(aiohttp.ClientSession(cookie_jar=jar), **options) as client,
     ):
+        if store:
+            always_read_ahead(session)
         for _ in range(400):
-            if rng.random() < 0.05:
+            if rng.random() < (0.1 if store else 0.05):
                 rng.choice(changes)()
             url = origin(rng.choice(paths))
             url = rng.choice([url] * 8 + [URL(url), url.replace("//", "//u:p@")])
@@ -115,13 +106,17 @@ async def play(origin, now, seed, options):
 @pytest.mark.parametrize(
     "options", [{}, {"ttl": 50}, {"ttl": 50, "identity": "me"}], ids=["origin", "ttl", "identity"]
 )
-async def test_the_same_with_it_and_without_it(origin, now, built, monkeypatch, seed, options):
+@pytest.mark.parametrize("stored", [False, True], ids=["memory", "store"])
+async def test_the_same_with_it_and_without_it(
+    origin, now, built, monkeypatch, tmp_path, seed, options, stored
+):
     echo(origin)
-    with_it = await play(origin, now, seed, options)
+    stores = [f"sqlite:///{tmp_path}/{name}.db" if stored else None for name in "ab"]
+    with_it = await play(origin, now, seed, options, stores[0])
     skipped = -len(built)
     built.clear(), now.advance(-now.offset)
-    monkeypatch.setattr(shortcut, "install", lambda *_: None)
-    assert await play(origin, now, seed, options) == with_it
+    monkeypatch.setattr(front, "install", lambda *_: None)
+    assert await play(origin, now, seed, options, stores[1]) == with_it
     assert skipped + len(built) > 15
 
 
