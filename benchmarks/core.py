@@ -132,7 +132,7 @@ async def bookkeeping(call):
 def contenders(measure, make=as_function, decorators=DECORATORS):
     async def one(decorator):
         MEMOS[url_key].clear()
-        for url in URLS:
+        for url in URLS * 2:  # twice, since the memo may start afresh on the way
             url_key(url)
         async with Session():
             return await measure(make(decorator))

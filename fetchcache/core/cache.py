@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from asyncio import get_running_loop
+from asyncio import CancelledError, get_running_loop
 from collections.abc import Awaitable, Callable, Collection, Hashable
 from math import inf
 from typing import Any, TypeVar
@@ -78,7 +78,8 @@ class Cache:
         self.memory.collect_hits()
         return self.meter.snapshot(self.memory.entries, self.memory.bytes)
 
-    async def get(self, key: CacheKey, loader: Loader[T], refresh: bool = False) -> T:
+    # In one piece, since each call that it made would add a thirtieth to a join.
+    async def get(self, key: CacheKey, loader: Loader[T], refresh: bool = False) -> T:  # noqa: C901
         """The answer for `key`: from what is kept, from a flight under way, or newly fetched."""
         if self.offline and not (isinstance(loader, CallLoader) and loader.local):
             return await self.get_stored(key, loader)
@@ -100,32 +101,30 @@ class Cache:
             if flight is None or flight.void:
                 work = self.loading.work(key, loader, refresh, may_list)
                 flight = Flight(table, key, loader, may_list)
+                leader, waiter = loader, flight.join(loader, inside)
                 # Not within another flight, where a long chain of calls would overflow the stack.
-                at_once = CAN_START_AT_ONCE and not inside and loader.eager
-                leader, waiting = loader, flight.wait(loader, work, at_once)
+                flight.start(work, CAN_START_AT_ONCE and not inside and loader.eager)
             else:
-                leader, waiting = flight.loader, flight.wait(loader)
+                leader, waiter = flight.loader, flight.join(loader, inside)
                 self.meter.coalesced += 1
                 if self.meter.hook is not None:
                     self.meter.emit_for("join", key)
-            try:
-                record = await waiting
+            try:  # as `Flight.wait` does, without a coroutine for each caller
+                record = await waiter
+            except CancelledError:
+                flight.leave(waiter)
+                raise
             except Exception as error:
                 found = self._after_failure(key, loader, leader, error, refresh)
                 setbacks += 1
             else:
                 # Nearly always it is new and kept, and no other function can have written it.
-                found = (
-                    (record, LOADED if leader is loader else JOINED)
-                    if record is not None
-                    and record.state is IN_MEMORY
-                    and flight.fetched
-                    and (leader is loader or type(key.table) is not str)
-                    else self._second_look(flight, record, loader, leader)
-                )
+                is_kept = record is not None and record.state is IN_MEMORY and flight.fetched
+                if is_kept and (leader is loader or type(key.table) is not str):
+                    return loader.answer(record, LOADED if leader is loader else JOINED)
+                found = self._second_look(flight, record, loader, leader)
             if found is not None:
-                record, outcome = found
-                return loader.answer(record, outcome)
+                return loader.answer(*found)
 
     def _after_failure(
         self, key: CacheKey, loader: Loader[Any], leader: Any, error: Exception, refresh: bool

@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from fetchcache.core.calls import CallLoader
+from fetchcache.core.crowds import CROWD, resolve_together
 from fetchcache.core.key import CacheKey
 from fetchcache.errors import FetchCancelledError, SessionClosedError
 from fetchcache.keys.plain import Key
@@ -71,28 +72,32 @@ class Flight:
             else:
                 flights[key.row] = self
 
-    async def wait(self, caller: Any = None, work: Work | None = None, eager: bool = False) -> Any:
-        """Join, wait for the result, and leave if cancelled. None means "ask again".
-
-        The first caller may bring the `work`, so that it has joined before an eager start ends.
-        """
-        if self._announced is not None:
-            return self._announced
-        waiter: Future[Any] = Future(loop=self.table.loop)
-        self.waiters[waiter] = caller
-        if (inside := current_flight.get()) is not None:
-            if self._insides is None:
-                self._insides = {}
-            self._insides[waiter] = inside
-        if work is not None:
-            self.start(work, eager)
+    async def wait(self, caller: Any = None) -> Any:
+        """Join, wait for the result, and leave if cancelled."""
+        waiter = self.join(caller, current_flight.get())
         try:
             return await waiter
         except CancelledError:
-            self._leave(waiter)
+            self.leave(waiter)
             raise
 
-    def _leave(self, waiter: Future[Any]) -> None:
+    def join(self, caller: Any, inside: Flight | None) -> Future[Any]:
+        """What to await as `wait` does, for a caller that runs `inside` a flight or in none.
+
+        A result of None means "ask again".
+        """
+        waiter: Future[Any] = Future(loop=self.table.loop)
+        if self._announced is not None:
+            waiter.set_result(self._announced)
+            return waiter
+        self.waiters[waiter] = caller
+        if inside is not None:
+            if self._insides is None:
+                self._insides = {}
+            self._insides[waiter] = inside
+        return waiter
+
+    def leave(self, waiter: Future[Any]) -> None:
         """The last one out cancels the work. So does the last one whose objects it is using."""
         caller, leader = self.waiters.pop(waiter, None), self.loader
         if self._insides:
@@ -131,7 +136,7 @@ class Flight:
         for waiter, found in self.waiters.copy().items():
             if found is caller and not waiter.done():
                 waiter.set_result(None) if error is None else waiter.set_exception(error)
-                self._leave(waiter)
+                self.leave(waiter)
 
     def note_busy(self) -> None:
         """Another worker holds the lease, so this flight may have a long wait."""
@@ -173,7 +178,7 @@ class Flight:
 
         With `at_once` it may even end before this returns, so its first caller must have joined.
         """
-        if sys.version_info >= (3, 12) and at_once:
+        if at_once and sys.version_info >= (3, 12):
             Task(self._run(work, True), loop=self.table.loop, name=_TASK_NAME, eager_start=True)
             return
         run = self._run(work, False)
@@ -211,6 +216,10 @@ class Flight:
                     del table.listed[key.table]
 
     def _resolve(self, result: Any) -> None:
+        # Debug mode times each callback, and would take a whole crowd for one slow one.
+        if len(self.waiters) >= CROWD and not self.table.loop.get_debug():
+            resolve_together(self.table.loop, self.waiters, result)
+            return
         for waiter in self.waiters:
             if not waiter.done():
                 waiter.set_result(result)

@@ -208,14 +208,19 @@ class _Artifact(Decorated):
             return self.fetcher.run_uncached(args, kwargs)
         if (exact := self._last_key).name != key:  # callers that overlap tend to come in a row
             exact = self._last_key = CacheKey(self.namespace, key)
-        for place in self._keyed:
-            passed: Any = args if type(place) is int else kwargs
-            if place is None or type(passed[place]) not in SCALARS:
-                checked = CheckedLoader(self.fetcher, args, kwargs, self.key_of)
-                return cache.get(exact, checked, refresh)
+        if self._keyed and self._may_change(args, kwargs):
+            return cache.get(exact, CheckedLoader(self.fetcher, args, kwargs, self.key_of), refresh)
         loader = _new(FunctionLoader)  # at half the cost of its `__init__`
         loader.fetcher, loader.args, loader.kwargs = self.fetcher, args, kwargs
         return cache.get(exact, loader, refresh)
+
+    def _may_change(self, args: Args, kwargs: Kwargs) -> bool:
+        """Whether its key was read from anything that could change while it runs."""
+        for place in self._keyed:
+            passed: Any = args if type(place) is int else kwargs
+            if place is None or type(passed[place]) not in SCALARS:
+                return True
+        return False
 
     async def refresh(self, args: Args, kwargs: Kwargs) -> Any:
         key = self.key_of(*args, **kwargs)
