@@ -31,7 +31,7 @@ def freeze(value: Any, isolate: bool = True) -> tuple[Any, Thaw | None, int]:
         return freeze(str.__str__(value))
     survey = Survey(value)
     if not isolate:
-        return value, None, survey.size + libraries.size_of_trees(libraries.parents(survey.strings))
+        return value, None, survey.shared_size
     try:
         return _snapshot(value, survey)
     except Exception as error:

@@ -28,13 +28,22 @@ _IMMUTABLE_NAMES = frozenset({
 _OPAQUE_NAMES = frozenset({"StringIO", "PyCapsule", "mmap", "Connection", "Cursor"})
 # Shared by the whole program: neither copied nor charged to an entry.
 _GLOBAL = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, Enum, tzinfo)
+# What a frozen class may have and still keep nothing on an instance. Any other descriptor might.
+_PLAIN_DESCRIPTORS = (
+    classmethod,
+    staticmethod,
+    types.MemberDescriptorType,
+    types.GetSetDescriptorType,
+)
+_WAYS_AROUND_FROZEN = frozenset({"__setattr__", "__dict__", "vars"})
+_CONSTRUCTORS = frozenset({"__init__", "__post_init__", "__setstate__", "__setattr__"})
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 class Survey:
     """What one value consists of."""
 
-    def __init__(self, root: object) -> None:
+    def __init__(self, root: object, enters_closures: bool = False) -> None:
         self._bytes = 0
         self.mutables = 0
         self.plain = True  # whether it is all of built-in types
@@ -47,13 +56,23 @@ class Survey:
         self.tables: list[Any] = []
         self.responses: list[Any] = []
         self._unmeasured = False
+        # A closure is never copied, so what it holds counts toward the size alone.
+        self._enters_closures = enters_closures
+        self._enclosed: list[Any] = []
         self._walk(root)
 
     @property
     def size(self) -> int:
         """Its bytes. Trees take long to weigh, so they wait until they are asked for."""
         size = self._bytes + (libraries.size_of_trees(self.nodes) if self.nodes else 0)
+        if self._enclosed:
+            size += Survey(self._enclosed, enters_closures=True).shared_size
         return max(size, UNMEASURED_BYTES) if self._unmeasured else size
+
+    @property
+    def shared_size(self) -> int:
+        """Its bytes if it isn't copied, so that a parser's strings keep their trees."""
+        return self.size + libraries.size_of_trees(libraries.parents(self.strings))
 
     def _walk(self, root: object) -> None:
         size = 0
@@ -126,6 +145,18 @@ class Survey:
         self.leaf(item)
         return frozen_fields(item)
 
+    def memoizing(self, item: Any) -> Iterable[Any]:
+        self.mutables += 1
+        return self.frozen(item)
+
+    def function(self, item: Any) -> Iterable[Any]:
+        if "<locals>" in item.__qualname__:  # any other belongs to the whole program
+            held = [*closure_of(item), item.__defaults__, item.__kwdefaults__]
+            if self._enters_closures:
+                return [*held, *self.leaf(item)]
+            self._enclosed += held
+        return self.leaf(item)
+
     def opaque(self, item: Any) -> Iterable[Any]:
         self._unmeasured = True
         with suppress(TypeError, ValueError, BufferError), memoryview(item) as buffer:
@@ -135,13 +166,17 @@ class Survey:
     def other(self, item: Any) -> Iterable[Any]:
         self.mutables += 1
         self.leaf(item)
-        # An event loop leads to everything.
-        return () if hasattr(type(item), "run_forever") else gc.get_referents(item)
+        # An event loop or a session leads to everything.
+        kind = type(item)
+        is_hub = hasattr(kind, "run_forever") or kind.__module__ == "fetchcache.session"
+        return () if is_hub else gc.get_referents(item)
 
 
 def _choose_visitor(kind: type) -> Callable[[Survey, Any], Iterable[Any]]:
     if kind is object:
         return Survey.sentinel
+    if kind is types.FunctionType:
+        return Survey.function
     if is_leaf(kind):
         return Survey.leaf
     if libraries.is_parser_string(kind):
@@ -153,7 +188,7 @@ def _choose_visitor(kind: type) -> Callable[[Survey, Any], Iterable[Any]]:
     if libraries.is_response(kind):
         return Survey.response
     if is_frozen(kind):
-        return Survey.frozen
+        return Survey.memoizing if _memoizes(kind) else Survey.frozen
     if hasattr(kind, "nbytes"):
         return Survey.array
     return Survey.opaque if _hides_memory(kind) else Survey.other
@@ -178,6 +213,24 @@ def is_frozen(kind: type) -> bool:
         return not kind.__dictoffset__
     declared = vars(kind).get("__dataclass_params__")
     return bool(declared and declared.frozen) and not issubclass(kind, list | dict | set)
+
+
+def _memoizes(kind: type) -> bool:
+    """Whether a frozen instance can gain state after it is made, as by a `cached_property`."""
+    return not issubclass(kind, tuple) and any(
+        _may_write(member)
+        for base in kind.__mro__[:-1]
+        for name, member in vars(base).items()
+        if name not in _CONSTRUCTORS
+    )
+
+
+def _may_write(member: Any) -> bool:
+    if type(member) is property:
+        member = member.fget
+    if isinstance(member, types.FunctionType):
+        return not _WAYS_AROUND_FROZEN.isdisjoint(member.__code__.co_names)
+    return hasattr(type(member), "__get__") and not isinstance(member, _PLAIN_DESCRIPTORS)
 
 
 def frozen_fields(item: Any) -> list[Any]:
