@@ -59,8 +59,9 @@ def _content(body: bytes, url: str, content_type: str, kind: str, format: Format
     text = media.decoded(body, content_type, kind)
     if kind in media.HTML:
         from fetchcache.documents.html import read_html
+        from fetchcache.documents.html.xhtml import without_cdata
 
-        return read_html(text, url, format)
+        return read_html(without_cdata(text) if kind == media.XHTML else text, url, format)
     # Markdown is as often served as plain text as under its own name.
     outline = markdown_outline(text) if kind.endswith(("markdown", "plain")) else ((), ())
     return Content(text, None, None, *outline)

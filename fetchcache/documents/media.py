@@ -6,7 +6,8 @@ from fetchcache.errors import DocumentError
 from fetchcache.http.aiohttp.fetching import MAX_BODY
 from fetchcache.keys.url import redact
 
-HTML = ("text/html", "application/xhtml+xml")
+XHTML = "application/xhtml+xml"
+HTML = ("text/html", XHTML)
 PDF = ("application/pdf", "application/x-pdf")
 
 _TEXT = re.compile(

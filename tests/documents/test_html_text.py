@@ -376,3 +376,32 @@ def test_our_own_marks_are_not_misread(markup, rendered):
 def test_a_sign_that_is_no_markup_costs_no_backslash():
     markup = "<span>[1]</span> a <span>&lt;</span> b <span>&amp;</span> CO<sub>2</sub>"
     assert markdown_of(markup) == "[1] a < b & CO_2"
+
+
+@pytest.mark.parametrize(
+    ("markup", "expected"),
+    [
+        ("<p>If <![CDATA[a < b && <i>c</i> &amp;]]> holds</p>", "If a < b && <i>c</i> &amp; holds"),
+        ("<pre><![CDATA[if a:\n  b[c[0]]]]><![CDATA[>1]]></pre>", "if a:\n  b[c[0]]>1"),
+        ("<p><![CDATA[<!-- <script>]]> <![CDATA[<b>]]></p>", "<!-- <script> <b>"),
+        ("<!-- <![CDATA[ --><p>a</p><p><![CDATA[b]]></p>", "a\nb"),
+        ('<script src="a.js"/><p><![CDATA[<b>]]></p>', "<b>"),
+        ('<script>//<![CDATA[\nf("</script>")\n//]]></script><p><![CDATA[<b>]]></p>', "<b>"),
+        ('<p>So <script type="math/tex"><![CDATA[a<b]]></script></p>', "So $a<b$"),
+    ],
+)
+def test_cdata_is_text_in_xhtml(markup, expected):
+    page = f"<html><head><title><![CDATA[Q&A]]></title></head><body><main>{markup}</main></body>"
+    document = read(f"{page}</html>", "application/xhtml+xml; charset=utf-8")
+    assert (document.title, document.text) == ("Q&A", expected)
+
+
+def test_cdata_is_a_comment_in_html():
+    assert text_of("<p>a <![CDATA[b]]> c</p>") == "a c"
+
+
+@pytest.mark.parametrize("attribute", [" a{}", ' a{}=">"', "/a{}=''"])
+@pytest.mark.parametrize(("before", "expected"), [(255, "b"), (256, "a\nb"), (100_000, "a\nb")])
+def test_only_the_first_256_attributes_of_a_tag_count(attribute, before, expected):
+    attributes = "".join(map(attribute.format, range(before)))
+    assert text_of(f'<p{attributes} style="display:none" last>a</p><p>b</p>') == expected

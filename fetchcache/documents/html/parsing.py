@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import islice
 from typing import Any
 
 from lxml import etree, html  # type: ignore[import-untyped, unused-ignore]
@@ -23,18 +24,14 @@ _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 # Ours is less, since the walk over the tree takes several of Python's frames for each level.
 _DEEPEST, _DEEP, _SHALLOW = 100, 80, 50
 _TOO_DEEP = "/*" * _DEEPEST
+# In libxml2's tree, each of a tag's attributes takes time for all those before it.
+_MOST_ATTRIBUTES = 256
 
 
 def parse(source: str) -> Element:
     data = source.encode(errors="replace").translate(None, _CONTROL_BYTES)
-    parser = _parser()
-    root = etree.fromstring(data, parser)
-    # At one of its limits the parser stops, and returns what it has as if that were all.
-    stopped = any(error.level_name == "FATAL" for error in parser.error_log)
-    if root is None and not (stopped and data.strip()):
-        raise ValueError("there is no HTML in it")
-    if stopped or root.xpath(f"boolean({_TOO_DEEP})"):
-        root = etree.fromstring(data, _parser(huge_tree=True, target=_ShallowTree()))
+    if (root := _tree_within_limits(data)) is None:
+        root = etree.fromstring(data, _parser(huge_tree=True, target=_BoundedTree()))
     # What follows a stray </html> is parsed as another root, and a browser shows it.
     root.extend(list(root.itersiblings()))
     etree.strip_tags(root, "wbr")  # which would cut a word in two
@@ -58,6 +55,19 @@ def without_controls(text: str) -> str:
     return _CONTROLS.sub(" ", text)
 
 
+def _tree_within_limits(data: bytes) -> Element | None:
+    """libxml2's own tree, which is the quickest to build, if it can hold the page."""
+    if etree.fromstring(data, _parser(huge_tree=True, target=_CrowdedTagFinder())):
+        return None
+    parser = _parser()
+    root = etree.fromstring(data, parser)
+    # At one of its limits the parser stops, and returns what it has as if that were all.
+    stopped = any(error.level_name == "FATAL" for error in parser.error_log)
+    if root is None and not (stopped and data.strip()):
+        raise ValueError("there is no HTML in it")
+    return None if stopped or root.xpath(f"boolean({_TOO_DEEP})") else root
+
+
 def _parser(**options: Any) -> Any:
     """A new one each time, since a parser can't be shared between threads."""
     parser = etree.HTMLParser(
@@ -67,8 +77,21 @@ def _parser(**options: Any) -> Any:
     return parser
 
 
-class _ShallowTree:
-    """A parser's target that builds a tree of bounded depth, by closing tags that pile up."""
+class _CrowdedTagFinder:
+    """A parser's target that builds nothing, and says whether a tag has too many attributes."""
+
+    _found = False
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        if len(attributes) > _MOST_ATTRIBUTES:
+            self._found = True
+
+    def close(self) -> bool:
+        return self._found
+
+
+class _BoundedTree:
+    """A parser's target that closes tags that pile up, and keeps a tag's first attributes."""
 
     def __init__(self) -> None:
         self._builder = etree.TreeBuilder(parser=_parser())
@@ -90,7 +113,7 @@ class _ShallowTree:
         self._counts[tag] += 1
         kept = {
             name: without_controls(value)
-            for name, value in attributes.items()
+            for name, value in islice(attributes.items(), _MOST_ATTRIBUTES)
             if _PLAIN_NAME.fullmatch(name)
         }
         self._builder.start(tag, kept)
