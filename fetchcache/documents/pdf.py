@@ -11,6 +11,7 @@ from typing import Any
 import pypdfium2
 
 from fetchcache.documents.content import Content
+from fetchcache.documents.pdf_form import filled_fields, form_of
 from fetchcache.documents.pdf_page import LINE_END_HYPHEN, page_text
 
 # PDFium is not thread-safe, and a child forked while it is busy would find it locked for ever.
@@ -37,12 +38,13 @@ _LIGATURES = re.compile("[\ufb00-\ufb06]")
 
 def read_pdf(body: bytes) -> Content:
     pages, unreadable = [], 0
-    with _pdfium, closing(pypdfium2.PdfDocument(body)) as pdf:
+    with _pdfium, closing(pypdfium2.PdfDocument(body)) as pdf, form_of(pdf) as form:
         title = _title(pdf)
         for number in range(len(pdf)):
             with closing(pdf[number]) as page:
-                pages.append(text := page_text(page))
-                unreadable += text.count("\ufffd")
+                text = "\n".join(filter(None, [page_text(page), *filled_fields(form, page)]))
+            pages.append(text)
+            unreadable += text.count("\ufffd")
     visible = sum(len("".join(page.split())) for page in pages)
     if not visible:
         raise ValueError("it has no text layer")

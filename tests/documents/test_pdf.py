@@ -107,3 +107,36 @@ def test_an_accent_that_is_drawn_over_a_letter_is_put_on_it():
 def test_exponents_in_text_that_is_set_sideways_or_slanted(turn):
     page = f"{turn} 300 400 Tm (3 x 10) Tj /F1 8 Tf 4 Ts (5) Tj /F1 12 Tf 0 Ts ( in 2019) Tj"
     assert text_of(page) == "3 x 10^5 in 2019"
+
+
+def button(state, flags=0):
+    return f"/FT/Btn/Ff {flags}/V/{state}/AS/{state}/AP<</N<</Yes 5 0 R/Off 5 0 R>>>>"
+
+
+@pytest.mark.parametrize(
+    ("field", "expected"),
+    [
+        ("/FT/Tx/V(Ada Lovelace)", ["f1: Ada Lovelace"]),
+        ("/FT/Tx/TU(Your name:)/V<FEFF005A006F00EB>", ["Your name: Zoë"]),
+        (r"/FT/Tx/Ff 4096/V(1 Reef Road\rKelpton)", ["f1: 1 Reef Road", "Kelpton"]),
+        (button("Yes"), ["f1: Yes"]),
+        (button("Yes", flags=1 << 15), ["f1: Yes"]),
+        ("/FT/Ch/Ff 131072/Opt[[(fr)(France)][(no)(Norway)]]/V(no)", ["f1: Norway"]),
+        ("/FT/Ch/Ff 393216/Opt[(France)]/V(Typed in)", ["f1: Typed in"]),
+        ("/FT/Ch/Ff 2097152/Opt[(a)(b)(c)]/V[(a)(c)]", ["f1: a, c"]),
+        ("/FT/Tx", []),
+        (button("Off"), []),
+        (button("Yes", flags=1 << 16), []),
+        ("/FT/Tx/F 2/V(hidden)", []),
+        ("/FT/Tx/Ff 8192/V(a password)", []),
+    ],
+)
+def test_a_filled_field_follows_its_page(field, expected):
+    text = text_of("Application", "Notes", fields=[f"/T(f1){field}"])
+    assert text.split("\n") == ["Application", *expected, "", "Notes"]
+
+
+def test_a_form_with_xfa_too_gives_its_fields_in_order_and_quietly(caplog):
+    fields = ["/FT/Tx/T(b)/V(1)", "/FT/Tx/T(a)/V(2)"]
+    assert text_of("Tax", fields=fields, form="/XFA[]") == "Tax\nb: 1\na: 2"
+    assert caplog.records == []
