@@ -7,10 +7,19 @@ from fetchcache.errors import DocumentError
 from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.fetching import MAX_BODY, Page
 
+_HELD = "fetchcache_body"
+
+
+def hold_body(page: Page, body: bytes) -> None:
+    """Lets `read_body` answer after aiohttp has released the response, as it does a redirect."""
+    vars(page.response)[_HELD] = body
+
 
 async def read_body(page: Page) -> bytes:
     """The response can be read again afterwards, as a client's own middleware may do."""
     response = page.response
+    if (held := vars(response).get(_HELD)) is not None:
+        return bytes(held)
     try:
         if not response.content.is_eof():
             await _receive(page)

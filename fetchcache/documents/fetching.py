@@ -81,10 +81,11 @@ async def fetch_document(
     url, guard = address_of(url_or_doi, resolver), AddressGuard(allow_private)
 
     def is_plain_hit(kept: Response) -> bool:
-        """A body has its hash once it has been read as a document, so it is no meta refresh."""
+        """A body has its hash once it has been read as a document, so it leads to no other."""
         return bool(kept.body_hash) and guard.admits_first(kept.peer)
 
-    async with fetch_page(client, url, guard, refresh=refresh, needs_no_outer=is_plain_hit) as page:
+    options: dict[str, Any] = {"refresh": refresh, "needs_no_outer": is_plain_hit}
+    async with fetch_page(client, url, guard, format=format, executor=executor, **options) as page:
         document, _ = await read_document(page, format, executor, refresh)
         return document
 
@@ -96,21 +97,44 @@ async def fetch_page(
     guard: AddressGuard,
     outer: Sequence[ClientMiddlewareType] = (),
     inner: Sequence[ClientMiddlewareType] = (),
+    *,
+    format: Format = "text",
+    executor: Executor | None = None,
     **options: Any,
 ) -> AsyncIterator[Page]:
-    """As `fetch`, but it follows a meta refresh, and keeps one only while what it leads to is."""
+    """As `fetch`, but it follows a meta refresh, and keeps one only while what it leads to is.
+
+    A full page that leads to no document, as a download page does, is itself the answer.
+    """
     from fetchcache.documents.refresh import Refreshes
 
     refreshes = Refreshes()
     options |= {"outer": (*outer, refreshes, guard.outer), "inner": (*inner, guard.inner)}
     try:
         async with fetch(client, url, auto_decompress=True, **options) as page:
-            yield page
+            full = await refreshes.full_page() if page.response.status < 300 else None
+            if full and await _is_readable(page, format, executor):
+                full = None
+            if full is None:
+                yield page
+        if full:
+            full.response.status = 200
+            yield full
     except Exception:
         await refreshes.forget()
         raise
-    if refreshes.followed and not page.fresh_for:
+    # An archive will never be a document, but a page or a PDF may be readable next time.
+    is_final = full and page.response.content_type not in (*media.HTML, *media.PDF)
+    if refreshes.followed and not (is_final or page.fresh_for):
         await refreshes.forget()
+
+
+async def _is_readable(page: Page, format: Format, executor: Executor | None) -> bool:
+    try:
+        await read_document(page, format, executor)
+    except DocumentError:
+        return False
+    return True
 
 
 async def read_document(

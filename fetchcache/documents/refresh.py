@@ -7,10 +7,10 @@ credentials are left behind when it leads to another origin.
 import re
 
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
-from w3lib.html import get_meta_refresh, remove_tags, remove_tags_with_content
+from w3lib.html import get_meta_refresh, remove_tags
 
 from fetchcache.documents import media
-from fetchcache.documents.bodies import read_body
+from fetchcache.documents.bodies import hold_body, read_body
 from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.fetching import Page, page_of
 from fetchcache.http.messages import target, with_fields
@@ -18,7 +18,10 @@ from fetchcache.http.messages import target, with_fields
 _LONGEST_DELAY = 10  # seconds: after longer, it is a page to read that later reloads or logs out
 _SEARCHED = 128 * 1024
 _TINY = 4096
+_LONGEST_NOTICE = 200  # characters: a page that shows more says more than that it leads on
 _MAY_REFRESH = re.compile(rb"<meta[^<>]{0,2000}refresh", re.IGNORECASE)
+# It may be cut off. w3lib's own remover takes quadratic time over tags that are never closed.
+_UNSEEN = re.compile(r"<!--.*?(?:-->|\Z)|<(script|style|title)\b.*?(?:</\1\s*>|\Z)", re.I | re.S)
 
 
 class Refreshes:
@@ -39,10 +42,18 @@ class Refreshes:
             raise
         if (url := _destination(response, body)) is not None:
             self.followed.append(page)
+            hold_body(page, body)
             response.status = 302
             fields = with_fields((response.headers, response.raw_headers), {"Location": url})
             compat.set_headers(response, fields)
         return response
+
+    async def full_page(self) -> Page | None:
+        """The last page that led on and is worth reading itself."""
+        for page in reversed(self.followed):
+            if len(_visible(_start_of(page.response, await read_body(page)))) > _LONGEST_NOTICE:
+                return page
+        return None
 
     async def forget(self) -> None:
         while self.followed:
@@ -55,7 +66,7 @@ def _destination(response: ClientResponse, body: bytes) -> str | None:
     if not header and not _MAY_REFRESH.search(body, 0, _SEARCHED):
         return None
     try:
-        html = media.decoded(body[:_SEARCHED], response.headers["Content-Type"], media.HTML[0])
+        html = _start_of(response, body)
         # A link shortener redirects by script, and spells the same out for those who run none.
         is_blank = len(html) < _TINY and not _visible(html)
         html = f'<meta http-equiv="refresh" content="{header}">' * bool(header) + html
@@ -69,5 +80,9 @@ def _destination(response: ClientResponse, body: bytes) -> str | None:
     return reference if url and url.scheme in ("http", "https") else None
 
 
+def _start_of(response: ClientResponse, body: bytes) -> str:
+    return media.decoded(body[:_SEARCHED], response.headers["Content-Type"], media.HTML[0])
+
+
 def _visible(html: str) -> str:
-    return remove_tags(remove_tags_with_content(html, ("script", "style", "title"))).strip()
+    return " ".join(remove_tags(_UNSEEN.sub("", html)).split())

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from fetchcache import DocumentError, Session
 from fetchcache.documents import extract, fetch_document
-from tests.documents.samples import html, pdf
+from tests.documents.samples import PROSE, html, pdf
 from tests.origin import Origin, text
 
 
@@ -183,6 +183,44 @@ async def test_a_refresh_takes_no_credentials_elsewhere(origin, session, aiohttp
         "Bearer k",
         None,
     ]
+
+
+DOWNLOAD_PAGE = {
+    "body": html('<meta http-equiv="refresh" content="3; url=/file">').encode(),
+    "Content_Type": "text/html",
+}
+ZIP = {"body": b"PK\3\4" + bytes(100_000), "Content_Type": "application/zip"}
+
+
+@pytest.mark.parametrize("file", [ZIP, {**ZIP, "Content_Type": "application/octet-stream"}])
+async def test_a_download_page_is_itself_the_document(origin, any_client, file):
+    origin.reply("/get", **DOWNLOAD_PAGE)
+    origin.reply("/file", **file)
+    for _ in range(3):
+        document = await fetch_document(any_client, origin("/get"))
+        assert (document.url, document.text) == (origin("/get"), PROSE.strip())
+    assert origin.count("/get") == 1
+
+
+async def test_a_download_page_stands_in_only_while_its_paper_is_unreadable(origin, any_client):
+    origin.reply("/get", **DOWNLOAD_PAGE)
+    origin.reply("/file", body=b"%PDF-1.4 cut short", Content_Type="application/pdf")
+    assert (await fetch_document(any_client, origin("/get"))).text == PROSE.strip()
+    origin.reply("/file", body=pdf("The paper"), Content_Type="application/pdf")
+    for _ in range(2):
+        assert (await fetch_document(any_client, origin("/get"))).text == "The paper"
+    assert (origin.count("/get"), origin.count("/file")) == (2, 2)
+
+
+async def test_a_mere_notice_or_an_error_status_still_fails(origin, any_client):
+    origin.reply("/notice", **refresh_to("0; url=/file"))
+    origin.reply("/file", **ZIP)
+    with pytest.raises(DocumentError, match="application/zip"):
+        await fetch_document(any_client, origin("/notice"))
+    origin.reply("/get", **DOWNLOAD_PAGE)
+    origin.reply("/file", 404)
+    with pytest.raises(aiohttp.ClientResponseError, match="404"):
+        await fetch_document(any_client, origin("/get"))
 
 
 async def test_a_refresh_that_ends_badly_is_not_kept(origin, any_client):
