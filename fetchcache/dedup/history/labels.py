@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 _VALUE_WIDTH = 20
@@ -38,11 +39,10 @@ def labels_of(tool: str, arguments: object) -> Labels:
 
 
 def _telling(arguments: Mapping[object, object]) -> list[str]:
-    def rank(item: tuple[object, object]) -> tuple[bool, list[bool], bool, str]:
+    def rank(item: tuple[object, object]) -> tuple[bool, tuple[bool, ...], bool, str]:
         name, value = str(item[0]), item[1]
         payload = isinstance(value, str) and "\n" in value  # such as a patch
-        unlike = [subject not in name.lower() for subject in _SUBJECTS]
-        return payload, unlike, not isinstance(value, str), name
+        return payload, _unlike_subjects(name), not isinstance(value, str), name
 
     shown: list[str] = []
     for name, value in sorted(arguments.items(), key=rank):
@@ -51,6 +51,11 @@ def _telling(arguments: Mapping[object, object]) -> list[str]:
             break
         shown.append(text)
     return shown
+
+
+@lru_cache(256)
+def _unlike_subjects(name: str) -> tuple[bool, ...]:
+    return tuple(subject not in name.lower() for subject in _SUBJECTS)
 
 
 def _value(value: object) -> str:

@@ -1,11 +1,12 @@
 """The line that stands in for repeated lines: how it is written, read back and escaped."""
 
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
 _QUOTE_WIDTH = 32
 
 _START = "[same as "
+_ANYWHERE = re.compile(re.escape(_START))  # quicker than `in`, which looks for the space first
 _OPENING = r"\[same as .* results? back"
 _LOOKALIKE = re.compile(rf"^(?=\\*{_OPENING})", re.MULTILINE)
 _ESCAPE = re.compile(rf"^\\(?=\\*{_OPENING})", re.MULTILINE)
@@ -20,7 +21,8 @@ _MARKER = re.compile(
 )
 
 
-class Span(NamedTuple):
+@dataclass(slots=True)
+class Span:
     """Lines `first` to `last`, by number. In a text with printed numbers that can't name them,
     they go by ordinals, which count from its top."""
 
@@ -38,7 +40,8 @@ class Span(NamedTuple):
         return "first line" if self.last == 1 else f"{_ordinal(self.last)} line"
 
 
-class Marker(NamedTuple):
+@dataclass(slots=True)
+class Marker:
     """Where omitted lines stand in full."""
 
     call: str
@@ -79,7 +82,7 @@ def parse(line: str) -> Marker | None:
 
 
 def may_hold_marker(text: str) -> bool:
-    return _START in text
+    return _ANYWHERE.search(text) is not None
 
 
 def escape(text: str) -> str:

@@ -7,18 +7,15 @@ after the longer run, so no line is compared more than a few times.
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import compress, count, repeat, zip_longest
-from operator import lt
+from itertools import compress, count, zip_longest
 from typing import NamedTuple
 
-from fetchcache.dedup.history.listings import number_of, renumbered
+from fetchcache.dedup.history.listings import number_of, renumbered, split_lines
 from fetchcache.dedup.history.shown import Text
 
 LONG_LINE = 100  # characters: worth a marker alone, and too dear to leave as a landmark
 _REACH_BACK = 16  # lines before its seed that a run may start
-
-# Lines without their printed numbers. None is a marker, which nothing may point at.
-Bodies = list[str | None]
+_NO_SEED = -1  # which `hash` never gives
 
 
 class Run(NamedTuple):
@@ -35,13 +32,33 @@ class Run(NamedTuple):
 class Lines:
     """A text, ready to be matched. Seeds only suggest where to look: lines are then compared."""
 
-    def __init__(self, lines: list[str], bodies: Bodies) -> None:
-        self.lines = lines
-        self.bodies = bodies
+    def __init__(self, text: str) -> None:
+        self.lines, self.printed, self.bodies = split_lines(text)
+        self.has_markers = False
+        bodies = self.bodies
         self.seeds = list(map(hash, zip_longest(bodies, bodies[1:], bodies[2:], fillvalue="")))
-        for at in compress(count(), map(lt, repeat(LONG_LINE), map(len, lines))):
-            if len(bodies[at] or "") > LONG_LINE:
-                self.seeds[at] = hash(bodies[at])
+        for at in [at for at, body in enumerate(bodies) if len(body) > LONG_LINE]:
+            self.seeds[at] = hash(bodies[at])
+
+    def omit(self, omissions: list[tuple[int, int, str]]) -> None:
+        """Put each marker in the place of its lines. No seed may reach into a marker."""
+        lines: list[str] = []
+        printed: list[str | None] = []
+        bodies: list[str] = []
+        seeds: list[int] = []
+        done = 0
+        for start, end, marker in omissions:
+            for at in (start - 2, start - 1):
+                if at >= done and len(self.bodies[at]) <= LONG_LINE:
+                    self.seeds[at] = _NO_SEED
+            lines += *self.lines[done:start], marker
+            printed += *self.printed[done:start], None
+            bodies += *self.bodies[done:start], marker
+            seeds += *self.seeds[done:start], _NO_SEED
+            done = end
+        self.lines, self.printed = lines + self.lines[done:], printed + self.printed[done:]
+        self.bodies, self.seeds = bodies + self.bodies[done:], seeds + self.seeds[done:]
+        self.has_markers = True
 
 
 class LineIndex:
@@ -50,7 +67,7 @@ class LineIndex:
     def __init__(self) -> None:
         self._texts: list[Text] = []
         self._starts: list[int] = []
-        self._bodies: Bodies = []
+        self._bodies: list[str] = []
         self._first: dict[int, int] = {}
         self._latest: dict[int, int] = {}
 
@@ -73,7 +90,7 @@ class LineIndex:
         """The longest run through the known line `at` that starts at `floor` or later."""
         seed, floor = new.seeds[at], max(floor, at - _REACH_BACK)
         run = self._grown(new, at, floor, self._latest[seed])
-        if seed not in self._first:
+        if seed not in self._first or (run.start == floor and run.end == len(new.lines)):
             return run
         other = self._grown(new, at, floor, self._first[seed])
         return other if other.end - other.start > run.end - run.start else run
@@ -82,24 +99,31 @@ class LineIndex:
         which = bisect_right(self._starts, place) - 1
         source, offset = self._texts[which], place - self._starts[which] - at
         lines, theirs = new.lines, source.lines
-        bodies, their_bodies, distance = new.bodies, self._bodies, place - at
-        shift, bare, there = 0, False, None
-        if lines[at] != theirs[at + offset]:
-            here, there = number_of(lines[at]), number_of(theirs[at + offset])
-            shift = 0 if here is None or there is None else here - there
-            bare = here is None and there is not None
-        ceiling, edges = min(len(lines), len(theirs) - offset), []
-        for line, stop, step in ((at, ceiling, 1), (at - 1, max(floor, -offset) - 1, -1)):
-            while line != stop and bodies[line] == their_bodies[line + distance]:
-                expected: str | None = theirs[line + offset]
-                if shift or bare:
+        floor, ceiling = floor if floor > -offset else -offset, len(theirs) - offset
+        if ceiling > len(lines):  # `min` and `max` would cost as much as a short run does
+            ceiling = len(lines)
+        start = end = at
+        shift, bare = 0, False
+        if lines[at] == theirs[at + offset]:
+            # No line equals a marker, since one that reads like a marker has been escaped.
+            while end < ceiling and lines[end] == theirs[end + offset]:
+                end += 1
+            while start > floor and lines[start - 1] == theirs[start - 1 + offset]:
+                start -= 1
+        elif (there := source.numbers[at + offset]) is not None:
+            here = number_of(new.printed[at])
+            shift, bare = 0 if here is None else here - there, here is None
+            bodies, numbers, printed, edges = new.bodies, source.numbers, source.printed, []
+            for line, stop, step in ((at, ceiling, 1), (at - 1, floor - 1, -1)):
+                while line != stop and bodies[line] == self._bodies[line + place - at]:
+                    other = line + offset
                     # Numbers may differ only in a listing, where they count up by one.
-                    if source.numbers[line + offset] != (there or 0) + line - at:
+                    if numbers[other] != there + line - at or lines[line] != (
+                        bodies[line] if bare else renumbered(theirs[other], printed[other], shift)
+                    ):
                         break
-                    expected = bodies[line] if bare else renumbered(theirs[line + offset], shift)
-                if lines[line] != expected:
-                    break
-                line += step
-            edges.append(line)
-        end, start = edges[0], edges[1] + 1
-        return tuple.__new__(Run, (start if end > at else at, end, source, offset, shift, bare))
+                    line += step
+                edges.append(line)
+            if edges[0] > at and (shift or bare):
+                end, start = edges[0], edges[1] + 1
+        return tuple.__new__(Run, (start, end, source, offset, shift, bare))

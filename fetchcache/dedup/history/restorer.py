@@ -1,6 +1,6 @@
 """Puts back the lines that markers stand for."""
 
-from fetchcache.dedup.history.listings import renumbered, unnumbered
+from fetchcache.dedup.history.listings import renumbered, split_lines
 from fetchcache.dedup.history.markers import Marker, may_hold_marker, parse, unescape
 from fetchcache.dedup.history.shown import Calls, Text, part_number
 
@@ -17,7 +17,8 @@ class Restorer:
         self._result = self._calls.add(tool, arguments)
         for at, text in enumerate(texts):
             part = part_number(at, texts)
-            self._texts[self._result, part] = Text(self._result, part, text.split("\n"))
+            lines, printed, _ = split_lines(text)
+            self._texts[self._result, part] = Text(self._result, part, lines, printed)
         return [self._restored(text) if may_hold_marker(text) else text for text in texts]
 
     def _restored(self, text: str) -> str:
@@ -39,12 +40,15 @@ class Restorer:
             raise ValueError("the result that it names isn't there")
         lines = source.lines
         if marker.span is not None:
-            first, last, ordinal = marker.span
-            start = first - 1 if ordinal else source.place_of(first)
+            first, last = marker.span.first, marker.span.last
+            start = first - 1 if marker.span.ordinal else source.place_of(first)
             if start is None or not 0 <= start <= start + last - first < len(lines):
                 raise ValueError("the lines that it names aren't there")
             lines = lines[start : start + last - first + 1]
             if marker.now is not None:
                 shift = marker.now - (source.numbers[start] or 0)
-                return [renumbered(line, shift) or line for line in lines]
-        return unnumbered("\n".join(lines)) if marker.bare else lines
+                return [
+                    renumbered(line, source.printed[at], shift)
+                    for at, line in enumerate(lines, start)
+                ]
+        return split_lines("\n".join(lines))[2] if marker.bare else lines

@@ -23,10 +23,14 @@ class Results:
 
     def rewritten(self, call_id: object, content: Any) -> Any:
         """A result's content, a string or a list of parts. It is `content` itself if unchanged."""
+        call = self._calls.get(str(call_id), (_UNKNOWN_TOOL, None))
+        if type(content) is str:  # as most are
+            (only,) = self._rewrite(*call, [content])
+            return content if only == content else only
         parts = content if isinstance(content, list | tuple) else [content]
         texts = {at: text for at, part in enumerate(parts) if (text := _text_of(part)) is not None}
         old = [*texts.values()]
-        new = self._rewrite(*self._calls.get(str(call_id), (_UNKNOWN_TOOL, None)), old)
+        new = self._rewrite(*call, old)
         if new == old:
             return content
         changed = list(parts)

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
 
-from fetchcache.dedup.history.listings import number_of, unnumbered
+from fetchcache.dedup.history.listings import number_of
 from fetchcache.dedup.history.markers import Marker, Span, escape
-from fetchcache.dedup.history.matching import LONG_LINE, Bodies, LineIndex, Lines, Run
+from fetchcache.dedup.history.matching import LONG_LINE, LineIndex, Lines, Run
 from fetchcache.dedup.history.shown import Calls, Text, part_number
 
 # Roughly where tokenizers split. Lengths won't do: a marker has twice the tokens of as much code.
 _TOKEN = re.compile(
-    r"[^A-Za-z0-9\s]?[A-Za-z]{1,10}| ?[0-9]{1,3}|[!-/:-@\[-`{-~]{1,32}\n*|\s\s+|[^ ]", re.ASCII
+    r" ?+[^A-Za-z0-9\s]?+[A-Za-z]{1,10}+| ?+[0-9]{1,3}+| ?+[!-/:-@\[-`{-~]{1,32}+\n*+"
+    r"|\s\s++| ?+[^ ]",
+    re.ASCII,
 )
 # In tokens. A marker costs its reader a look back, and splits the runs that later ones could name.
 _LEAST_SAVING = 12
@@ -37,9 +38,9 @@ class Shortener:
         # Only now, because a marker points at an earlier result and never within its own.
         for at, (text, shown) in enumerate(shortened):
             if shown is not None:
-                source = Text(self._result, part_number(at, texts), shown.lines)
+                source = Text(self._result, part_number(at, texts), shown.lines, shown.printed)
                 self._index.add(source, shown)
-                if None not in shown.bodies:
+                if not shown.has_markers:
                     self._whole[text] = source
         return [text for text, _ in shortened]
 
@@ -50,18 +51,11 @@ class Shortener:
         if source := self._whole.get(text):
             marker = str(Marker(*self._place(source, after=None), span=None))
             return marker if _pays(marker, text) else text, None
-        new = Lines(text.split("\n"), [*unnumbered(text)])
-        lines: list[str] = []
-        bodies: Bodies = []
-        done = 0
-        for start, end, marker in self._omissions(new):
-            lines += *new.lines[done:start], marker
-            bodies += *new.bodies[done:start], None
-            done = end
-        if not done:
-            return text, new
-        shown = Lines(lines + new.lines[done:], bodies + new.bodies[done:])
-        return "\n".join(shown.lines), shown
+        new = Lines(text)
+        if omissions := list(self._omissions(new)):
+            new.omit(omissions)
+            text = "\n".join(new.lines)
+        return text, new
 
     def _omissions(self, new: Lines) -> Iterator[tuple[int, int, str]]:
         """Where each stretch of lines to omit starts and ends, and its marker."""
@@ -72,15 +66,19 @@ class Shortener:
                 continue
             run = self._index.run_at(new, at, floor)
             searched = run.end
-            if sum(map(len, new.lines[run.start : run.end])) < _SHORTEST:
+            start, end, opening = run.start, run.end, ""
+            omitted = "\n".join(new.lines[start:end])
+            if len(omitted) - (end - start - 1) < _SHORTEST:
                 continue
-            start, end, opening = _to_omit(run, new)
-            if start == end:
-                continue
-            now = number_of(new.lines[start]) if run.shift else None
-            place = self._place(run.source, previous)
-            marker = str(Marker(*place, _span(run, start, end), now, run.bare, opening))
-            if _pays(marker, "\n".join(new.lines[start:end])):
+            if (span := _printed(run, start, end)) is None:
+                start, end, opening = _between_landmarks(run, new)
+                if start == end:
+                    continue
+                span, omitted = _span(run, start, end), "\n".join(new.lines[start:end])
+            now = number_of(new.printed[start]) if run.shift else None
+            call, back, part = self._place(run.source, previous)
+            marker = str(Marker(call, back, part, span, now, run.bare, opening))
+            if _pays(marker, omitted):
                 floor, previous = run.end, run.source
                 yield start, end, marker
 
@@ -96,9 +94,12 @@ def _pays(marker: str, omitted: str) -> bool:
     if len(omitted) <= len(encoded := marker.encode(errors="replace")):
         return False
     needed = _tokens_in(encoded.translate(_ONE_DIGIT)) + _LEAST_SAVING
-    if len(omitted.split(maxsplit=needed)) > needed:  # saves counting, when it is plain
-        return True
-    return any(islice(_TOKEN.finditer(omitted), needed, None))
+    return _more_tokens_than(needed).match(omitted) is not None
+
+
+@lru_cache(256)
+def _more_tokens_than(count: int) -> re.Pattern[str]:
+    return re.compile(f"(?>{_TOKEN.pattern}){{{count + 1}}}", re.ASCII)
 
 
 @lru_cache(1024)
@@ -107,7 +108,7 @@ def _tokens_in(marker: bytes) -> int:
     return len(_TOKEN.findall(marker.decode()))
 
 
-def _to_omit(run: Run, new: Lines) -> tuple[int, int, str]:
+def _between_landmarks(run: Run, new: Lines) -> tuple[int, int, str]:
     """The lines of `run` to omit, and the first of them if the marker has to quote it.
 
     Where no printed numbers guide a reader, it finds a line more surely than it counts far. So a
@@ -115,8 +116,6 @@ def _to_omit(run: Run, new: Lines) -> tuple[int, int, str]:
     from the top of the source. A log's last line stays even then, since it is often the verdict.
     """
     start, end = run.start, run.end
-    if _printed(run.source, start + run.offset, end + run.offset):
-        return start, end, ""
     if end + run.offset > _COUNTABLE or not any(new.bodies[end : end + 2]):
         end -= _staying(new.bodies, range(end - 1, start - 1, -1))
     if start + run.offset < _COUNTABLE or (end < run.end and run.end - start <= _COUNTABLE):
@@ -125,22 +124,23 @@ def _to_omit(run: Run, new: Lines) -> tuple[int, int, str]:
     return start, end, new.lines[start] if start == run.start and start < end else ""
 
 
-def _staying(bodies: Bodies, places: range) -> int:
+def _staying(bodies: list[str], places: range) -> int:
     """How many lines it takes to reach one that isn't blank. A long line costs too much to stay."""
     for blanks, place in enumerate(places):
-        if body := (bodies[place] or "").strip():
+        if body := bodies[place].strip():
             return blanks + (len(body) <= LONG_LINE)
     return len(places)
 
 
 def _span(run: Run, start: int, end: int) -> Span:
-    start, end = start + run.offset, end + run.offset
-    return _printed(run.source, start, end) or Span(start + 1, end, run.source.seems_numbered)
+    first, last = start + run.offset + 1, end + run.offset
+    return _printed(run, start, end) or Span(first, last, run.source.seems_numbered)
 
 
-def _printed(source: Text, start: int, end: int) -> Span | None:
-    """These lines' printed numbers, if they count up by one and the first is on no other line."""
-    first = number_of(source.lines[start])
+def _printed(run: Run, start: int, end: int) -> Span | None:
+    """The source's numbers for these lines, if they count up by one and the first is unique."""
+    source, start, end = run.source, start + run.offset, end + run.offset
+    first = source.numbers[start] if source.printed[start] else None
     if first is None or source.place_of(first) != start:
         return None
     last = first + end - start - 1

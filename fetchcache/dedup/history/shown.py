@@ -3,20 +3,20 @@
 from functools import cached_property
 
 from fetchcache.dedup.history.labels import Labels, labels_of
-from fetchcache.dedup.history.listings import has_numbers, numbers_of, seems_numbered
+from fetchcache.dedup.history.listings import number_of, seems_numbered
 
 
 class Text:
     """One text of a result, with its markers in place."""
 
-    def __init__(self, result: int, part: int | None, lines: list[str]) -> None:
+    def __init__(
+        self, result: int, part: int | None, lines: list[str], printed: list[str | None]
+    ) -> None:
         self.result = result
         self.part = part
         self.lines = lines
-
-    @cached_property
-    def has_numbers(self) -> bool:
-        return has_numbers(self.lines)
+        self.printed = printed  # each line's number, with its padding
+        self.has_numbers = any(printed)
 
     @cached_property
     def seems_numbered(self) -> bool:
@@ -26,7 +26,7 @@ class Text:
     @cached_property
     def numbers(self) -> list[int | None]:
         """The number printed on each line."""
-        return numbers_of(self.lines)
+        return list(map(number_of, self.printed))
 
     @cached_property
     def _places(self) -> dict[int | None, int | None]:
