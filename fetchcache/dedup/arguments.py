@@ -8,6 +8,8 @@ from fetchcache.keys.call import call_key, marks_context, value_form
 from fetchcache.support import signatures
 from fetchcache.support.identity import identity
 
+_MOST_RECALLED, _LONGEST_RECALLED = 4096, 512  # calls, and characters in one
+
 
 class CallKeys:
     """Makes the keys of one decorated function."""
@@ -35,10 +37,28 @@ class CallKeys:
         # Most tools' keys are just their positional arguments, which saves binding them again.
         kinds = {it.kind for it in signature.parameters.values()}
         self._as_given = values == names and kinds <= {Parameter.POSITIONAL_OR_KEYWORD}
+        # Quicker than `call_key`'s own memory, which has to tell types apart.
+        self._recalled: dict[tuple[Any, ...], str | None] = {}
 
     def of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
         """None if `key=` says that this call is never a repeat."""
         values = args if self._as_given else self._values_of(*args, **kwargs)
+        if self._has_instance:
+            return self._hashed(args, values)
+        for value in values:
+            # Of other types, two that are equal may be different calls, as 1 and True are.
+            if type(value) is not str and type(value) is not int and value is not None:
+                return self._hashed(args, values)
+        if key := self._recalled.get(values):
+            return key
+        key = self._hashed(args, values)
+        if sum(len(it) for it in values if type(it) is str) <= _LONGEST_RECALLED:
+            if len(self._recalled) >= _MOST_RECALLED:
+                self._recalled.clear()
+            self._recalled[values] = key
+        return key
+
+    def _hashed(self, args: tuple[Any, ...], values: tuple[Any, ...]) -> str | None:
         if self._has_key and values[0] is None:
             return None
         parts = values

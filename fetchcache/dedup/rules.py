@@ -43,7 +43,7 @@ class Tool:
         if output is not None and not (output and output == call.output):
             return None
         # Below 0, the clock has jumped back and the age is unknown.
-        return call if 0 <= clock.wall() - call.last < window else None
+        return call if 0.0 <= clock.wall() - call.last < window else None
 
     def stub_for(self, call: Call, now: float) -> tuple[Stub, int]:
         """The stub and the tokens that it saves. Repeats within one second share them."""
@@ -72,7 +72,8 @@ class Tool:
     ) -> Stub | None:
         """The stub, or None if it couldn't be recorded: the limit on stubs would never come."""
         of.last = clock.wall()
-        of.stubs += counts
+        if counts:
+            of.stubs += 1
         if not history.add(key, of):
             return None
         stub, saved = self.stub_for(of, of.last)

@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -336,3 +337,13 @@ async def test_clearing_the_session_does_not_disturb_a_call(session):
     second = await spawn(read())
     gate.set()
     assert ([isinstance(await it, Stub) for it in (first, second)], runs) == ([False, True], [1])
+
+
+def test_arguments_that_are_equal_but_of_other_types_are_other_calls(session):
+    @deduped("tool", verify=False)
+    def tool(value):
+        return repr(value)
+
+    values = [1, True, 1.0, "1", StrEnum("Digit", {"ONE": "1"}).ONE, None]
+    assert [tool(value) for value in values] == [repr(value) for value in values]
+    assert [tool(value).call for value in values] == [1, 2, 3, 4, 5, 6]
