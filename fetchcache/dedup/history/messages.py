@@ -5,6 +5,8 @@ from typing import Any
 
 from fetchcache.dedup.history.results import Results, Rewrite
 
+_STREAMS = ("stdout", "stderr")
+
 
 def rewrite_results(messages: Iterable[Any], start: Callable[[], Rewrite]) -> list[Any]:
     """A new list, in which a message is copied if its text changes, and is otherwise the same."""
@@ -26,6 +28,7 @@ class _Walk:
 
     def __init__(self, results: Results) -> None:
         self._results = results
+        self._hosted: set[str] = set()  # the shell calls that ran in the provider's container
 
     def message(self, message: Any) -> Any:
         role = _get(message, "role")
@@ -56,12 +59,16 @@ class _Walk:
                 f"this {type(item).__name__} is not an OpenAI or Anthropic message, with a 'role'"
                 " or a 'type'. For a framework's messages, use a hook from fetchcache.agents."
             )
+        if kind == "shell_call_output":
+            return self._shell_result(item)
         if kind.endswith("_call_output"):
             return self._result(item, "output", _get(item, "call_id"))
         if kind == "mcp_call":
             self._results.skip()
         elif kind == "compaction":
             self._results.restart()
+        elif kind == "shell_call":
+            self._note_shell(item)
         elif kind.endswith("_call"):
             self._note(_get(item, "call_id"), item)
         return item
@@ -89,3 +96,31 @@ class _Walk:
             return holder
         content = self._results.rewritten(call_id, holder.get(field))
         return holder if content is holder.get(field) else {**holder, field: content}
+
+    def _note_shell(self, call: Any) -> None:
+        call_id, commands = _get(call, "call_id"), _get(_get(call, "action"), "commands") or ()
+        self._results.called(call_id, "shell", {"command": "; ".join(map(str, commands))})
+        if _get(_get(call, "environment"), "type") not in (None, "local"):
+            self._hosted.add(str(call_id))
+
+    def _shell_result(self, item: Any) -> Any:
+        """Its texts are the streams that aren't empty, command by command."""
+        call_id, output = _get(item, "call_id"), _get(item, "output")
+        if str(call_id) in self._hosted:
+            self._results.skip()
+            return item
+        if not (isinstance(item, Mapping) and isinstance(output, list | tuple)):
+            return self._result(item, "output", call_id)
+        streams = {
+            (at, name): part[name]
+            for at, part in enumerate(output)
+            for name in _STREAMS
+            if isinstance(part, Mapping) and part.get(name)
+        }
+        old = [*streams.values()]
+        if (new := self._results.rewritten(call_id, old)) is old:
+            return item
+        parts = list(output)
+        for (at, name), text in zip(streams, new, strict=True):
+            parts[at] = {**parts[at], name: text}
+        return {**item, "output": type(output)(parts)}

@@ -118,3 +118,29 @@ def test_a_reference_to_a_stored_item_passes():
 def test_what_is_not_a_list_of_messages_is_refused(messages):
     with pytest.raises(TypeError, match=r"list of messages|'role' or a 'type'"):
         dedupe_history(messages)
+
+
+def shell(id, *streams, **call):
+    outcome = {"type": "exit", "exit_code": 0}
+    output = [{"stdout": out, "stderr": err, "outcome": outcome} for out, err in streams]
+    return [
+        {"type": "shell_call", "call_id": id, "action": {"commands": ["cat a.py"]}, **call},
+        {"type": "shell_call_output", "call_id": id, "output": output},
+    ]
+
+
+@pytest.mark.parametrize("environment", [None, {"type": "local"}])
+def test_each_stream_of_the_shell_tool_is_shortened(environment):
+    first = shell("1", (TEXT, ""), environment=environment)
+    messages = [*first, *shell("2", ("ok", TEXT), (TEXT, ""))]
+    same = marker(call="shell(cat a.py)")
+    shorter = dedupe_history(messages)
+    assert shorter == [*first, *shell("2", ("ok", same), (same, ""))]
+    assert shorter[1] is messages[1]
+    assert restore_history(shorter) == [*first, *shell("2", ("ok", TEXT), (TEXT, ""))] == messages
+
+
+def test_a_shell_that_the_provider_ran_is_only_counted():
+    hosted = shell("1", (TEXT, ""), environment={"type": "container_reference"})
+    messages = [*history([READ], responses), *hosted, *shell("2", (TEXT, ""))]
+    assert dedupe_history(messages)[3:] == [*hosted, *shell("2", (marker("2 results"), ""))]
