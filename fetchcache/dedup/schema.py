@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable
 from dataclasses import is_dataclass
 from importlib import import_module
-from inspect import Parameter, Signature
-from typing import Annotated, Any, Union, get_args, get_origin
+from inspect import Parameter, Signature, get_annotations
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 
 class _Description(str):
@@ -20,6 +20,22 @@ class _OrStub:
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         return handler.generate_schema(source | str)
+
+
+class _ByAttributes:
+    """Describes an ordinary class to pydantic as MCP does outside a union: by its type hints."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        if handler.field_name is None:  # MCP makes it a field. fastmcp doesn't, and needs no schema
+            return handler(source)
+        fields = {
+            name: (hint, getattr(source, name, ...))
+            for name, hint in get_type_hints(source).items()
+        }
+        model = import_module("pydantic").create_model(
+            source.__name__, __config__={"from_attributes": True}, **fields
+        )
+        return handler.generate_schema(model)
 
 
 _FORCE = Annotated[
@@ -38,8 +54,13 @@ def admitting_stub(signature: Signature, verify: bool) -> Signature:
     declared = signature.return_annotation
     if declared in (Signature.empty, Any, object, str):
         return signature
-    if verify and _is_ordinary_class(declared):
-        return signature  # it can't be compared, so has no stub, and MCP refuses it in a union
+    bare = get_args(declared)[0] if get_origin(declared) is Annotated else declared
+    if _is_ordinary_class(bare):  # which MCP refuses in a union
+        # It can't be compared, so has no stub with `verify`. With no hints, it isn't validated.
+        if verify or not any(map(get_annotations, bare.__mro__)):
+            return signature
+        # The string comes first, or a stub could pass for the class by its attributes.
+        return signature.replace(return_annotation=str | Annotated[declared, _ByAttributes()])
     if declared in (dict, list, tuple, set, frozenset):
         # MCP takes a bare collection for loose content, such as images. A union would end that.
         return signature.replace(return_annotation=Annotated[declared, _OrStub()])
@@ -48,9 +69,14 @@ def admitting_stub(signature: Signature, verify: bool) -> Signature:
 
 def _is_ordinary_class(declared: Any) -> bool:
     """Neither plain data nor a dataclass, nor known to pydantic."""
-    if type(declared) is not type or is_dataclass(declared):
+    if (
+        not isinstance(declared, type)
+        or is_dataclass(declared)
+        or hasattr(declared, "__get_pydantic_core_schema__")
+    ):
         return False
     packages = {base.__module__.partition(".")[0] for base in declared.__mro__[:-1]}
+    packages -= {"abc", "typing"}  # `ABC` and `Generic` say nothing of what it holds
     return packages.isdisjoint({*sys.stdlib_module_names, "pydantic", "pydantic_core"})
 
 

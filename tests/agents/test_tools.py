@@ -210,3 +210,19 @@ async def test_any_return_type_admits_the_stub_in_fastmcp(session):
             first, second = [(await client.call_tool("tool")).content[0].text for _ in range(2)]
         assert TEXT in first, declared
         assert second.startswith("# tool: already returned"), declared
+
+
+async def test_fastmcp_takes_a_class_with_hints_without_verify():
+    fastmcp = pytest.importorskip("fastmcp")
+
+    class Table:
+        rows: int = 3
+
+        def __str__(self):
+            return TEXT
+
+    server = fastmcp.FastMCP("test", tools=[returning(Table, Table(), verify=False)])
+    async with fastmcp.Client(server) as client:
+        first, second = [(await client.call_tool("tool")).content[0].text for _ in range(2)]
+    assert TEXT in first
+    assert second.startswith("# tool: already returned in call #1")

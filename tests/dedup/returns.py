@@ -35,9 +35,9 @@ RETURNS = [
 ]
 
 
-def returning(declared, value):
+def returning(declared, value, **options):
     async def tool():
         return value
 
     tool.__annotations__ = {"return": declared}
-    return deduped("tool")(tool)
+    return deduped("tool", **options)(tool)

@@ -1,4 +1,5 @@
 import sys
+from abc import ABC
 from typing import Annotated
 
 import pytest
@@ -59,13 +60,17 @@ async def test_the_example_server(target, tmp_path):
         assert "already returned" in await call(client, "A", "list_files")
 
 
-async def twice(tool):
+async def results_of(tool):
     server = MCPServer("test")
     server.add_tool(tool, name="tool")
     async with mcp.Client(server) as client:
         results = [await client.call_tool("tool", {}) for _ in range(2)]
     assert [result.is_error for result in results] == [False, False], results
-    return [result.content for result in results]
+    return results
+
+
+async def twice(tool):
+    return [result.content for result in await results_of(tool)]
 
 
 @pytest.mark.parametrize(
@@ -92,11 +97,45 @@ class Hinted(Table):
     rows: int = 3
 
 
-@pytest.mark.parametrize("kind", [Table, Hinted])
-async def test_a_tool_may_return_an_ordinary_class(session, kind):
-    first, second = await twice(returning(kind, kind()))
+class Abstract(Table, ABC): ...
+
+
+class Required(Table):
+    rows: int
+
+    def __init__(self):
+        self.rows = 3
+
+
+class LikeAStub(Table):
+    tokens: int = 3
+
+
+ORDINARY = [
+    (Table, Table, None),
+    (Abstract, Abstract, None),
+    (Annotated[Table, "A table."], Table, None),
+    (Hinted, Hinted, {"result": {"rows": 3}}),
+    (LikeAStub, LikeAStub, {"result": {"tokens": 3}}),
+    (Required, Required, {"result": {"rows": 3}}),
+    (Annotated[Hinted, "A table."], Hinted, {"result": {"rows": 3}}),
+]
+
+
+@pytest.mark.parametrize(("declared", "kind", "_"), ORDINARY)
+async def test_a_tool_may_return_an_ordinary_class(session, declared, kind, _):
+    first, second = await twice(returning(declared, kind()))
     assert first == second
     assert TEXT in first[0].text
+
+
+@pytest.mark.parametrize(("declared", "kind", "structure"), ORDINARY)
+async def test_an_ordinary_class_admits_the_stub_without_verify(session, declared, kind, structure):
+    first, second = await results_of(returning(declared, kind(), verify=False))
+    assert TEXT in first.content[0].text
+    assert first.structured_content == structure
+    assert (stub := second.content[0].text).startswith("# tool: already returned in call #1")
+    assert second.structured_content == (structure and {"result": stub})
 
 
 async def test_a_bare_list_may_still_hold_an_image(session):
