@@ -21,6 +21,7 @@ from aiohttp import (
     RequestInfo,
     StreamReader,
     TCPConnector,
+    hdrs,
 )
 from aiohttp.connector import Connection
 from multidict import CIMultiDict
@@ -337,7 +338,7 @@ def begin(response: ClientResponse, kept: Response, fields: Fields) -> tuple[Any
     response.version = kept.version
     response.status, response.reason = kept.status, kept.reason
     response._headers, response._raw_headers = fields
-    if "Set-Cookie" in fields[0]:
+    if hdrs.SET_COOKIE in fields[0]:
         # To be read, but never put in the jar: that would roll it back.
         response._raw_cookie_headers = tuple(fields[0].getall("Set-Cookie"))
         response._cookies = response.cookies
@@ -354,13 +355,19 @@ def attach(response: ClientResponse, connection: Any) -> None:
 
 # For the shortcut. If any of this doesn't fit, there is no shortcut, and only speed is lost.
 
-# All that a client adds to a call before a middleware sees it, headers and cookies aside.
-client_state = attrgetter(
-    "_middlewares", "_trace_configs", "_trust_env", "_raise_for_status", "_request_class",
-    "_response_class", "_connector", "_connector._closed", "_connector._ssl", "_cookie_jar",
-    "_default_auth", "_default_proxy", "_default_proxy_auth", "_skip_auto_headers",
-    "_auto_decompress", "_read_bufsize", "_base_url", "_version", "__class__._request",
-)  # fmt: skip
+
+def client_state(client: Any) -> tuple[object, ...]:
+    """All that a client adds to a call before a middleware sees it, headers and cookies aside."""
+    connector = client._connector
+    return (
+        client._middlewares, client._trace_configs, client._trust_env, client._raise_for_status,
+        client._request_class, client._response_class, connector, connector._closed,
+        connector._ssl, client._cookie_jar, client._default_auth, client._default_proxy,
+        client._default_proxy_auth, client._skip_auto_headers, client._auto_decompress,
+        client._read_bufsize, client._base_url, client._version, type(client)._request,
+    )  # fmt: skip
+
+
 default_headers = attrgetter("_default_headers")
 cookie_jar = attrgetter("_cookie_jar")
 

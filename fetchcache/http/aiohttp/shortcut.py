@@ -207,26 +207,27 @@ class Shortcut:
         self._state = compat.snapshot(client)
 
     def _target(self, client: ClientSession, given: str | URL, params: Any) -> _Target:
-        """Links to one page often differ in their fragments alone."""
-        page, _, fragment = given.partition("#") if type(given) is str else ("", "", "")
-        known = self._targets.get(page) if fragment and not params else None
-        if known is not None and _needs_no_escape(fragment):
-            return _new_tuple(_Target, (*known[:3], known.url.with_fragment(fragment)))
-        real_url = compat.build_url(client, given)
-        if known is not None:
-            return known._replace(real_url=real_url)
-        real_url = real_url.extend_query(params) if params else real_url
+        if type(given) is not str or params or not 0 < len(given) <= _LONGEST_TARGET:
+            real_url = compat.build_url(client, given)
+            return self._parsed(real_url.extend_query(params) if params else real_url)
+        # Links to one page often differ in their fragments alone.
+        page, _, fragment = given.partition("#")
+        if page and _needs_no_escape(fragment):
+            url, origin, table, _ = self._targets.get(page) or self._target(client, page, None)
+            return _new_tuple(_Target, (url, origin, table, url.with_fragment(fragment)))
+        if len(self._targets) >= _MAX_TARGETS:
+            self._targets.clear()
+        target = self._targets[given] = self._parsed(compat.build_url(client, given))
+        return target
+
+    def _parsed(self, real_url: URL) -> _Target:
         url = real_url.with_fragment(None) if real_url.raw_fragment else real_url
-        if "@" in url.raw_authority:
+        if "@" in (authority := url.raw_authority):
             raise ValueError("aiohttp turns userinfo into a header")
         name = self.caching.config.rules.key(str(url))
-        origin = f"{url.scheme}://{url.raw_authority} {bool(secrets.hashed_in(name))}"
-        parts = url, origin, CacheKey(RESPONSES, name, EVERY_VARIANT).table
-        if not params and 0 < len(page) <= _LONGEST_TARGET:
-            if len(self._targets) >= _MAX_TARGETS:
-                self._targets.clear()
-            self._targets[page] = _new_tuple(_Target, (*parts, url))
-        return _new_tuple(_Target, (*parts, real_url))
+        origin = f"{url.scheme}://{authority} {bool(secrets.hashed_in(name))}"
+        table = CacheKey(RESPONSES, name, EVERY_VARIANT).table
+        return _new_tuple(_Target, (url, origin, table, real_url))
 
 
 def _replay(
