@@ -12,7 +12,7 @@ from contextvars import Context
 from hashlib import sha256
 from typing import Any
 
-from fetchcache.errors import SessionClosedError
+from fetchcache.errors import SessionClosedError, WaitTooLongError
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import Response
 from fetchcache.http.transport import BodyReader, LiveResponse
@@ -100,8 +100,8 @@ class SharedBody:
         live = self.live
         assert live is not None
         try:
+            live.share()  # even what has arrived can't be read once that caller's time is up
             if not live.has_arrived:
-                live.share()
                 self._expected, self._is_waking, self._on_deserted = waiters, True, on_deserted
                 await asyncio.sleep(0)  # the waiters wake and become readers before a byte is read
                 self._expected, self._is_waking = 0, False
@@ -190,7 +190,7 @@ class SharedBody:
                 data, ends_chunk, self.complete = await live.read_piece()
                 break
             except Exception as error:
-                if not self._owner.transport.closed or not self._change_owner(error):
+                if not self._change_owner(error):
                     raise
         self._size += len(data)
         self._progress_at = clock.monotonic()
@@ -214,12 +214,17 @@ class SharedBody:
         return so_far
 
     def _change_owner(self, error: Exception) -> bool:
+        """Whether a reader can go on, after an error that was the owner's alone."""
+        owner = self._owner.transport
+        is_outlasted = any(it.lookup.transport.deadline > owner.deadline for it in self.readers)
+        if not (owner.closed or (isinstance(error, WaitTooLongError) and is_outlasted)):
+            return False
         for reader in [it for it in self.readers if it.lookup.transport.closed]:
             reader.fail(error)
             self.readers.remove(reader)
         if self.readers:
             self._close()
-            # The most patient, since a wait that is too long for the owner fails them all.
+            # The most patient, so that a wait that is too long for the owner is so for all.
             lookups = [it.lookup for it in self.readers]
             self._owner = max(lookups, key=lambda it: it.transport.deadline)
         return bool(self.readers)

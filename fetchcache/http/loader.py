@@ -67,13 +67,10 @@ class OriginLoader:
         if leader is self:
             return True
         theirs, ours = leader.lookup.transport, self.lookup.transport
-        if (
-            isinstance(error, WaitTooLongError)
-            and clock.monotonic() + error.seconds > ours.deadline
-        ):
-            return True
+        if isinstance(error, WaitTooLongError):  # its seconds are those of whoever met it
+            return theirs.too_long_for(self.lookup) is not None
         # These come of the leader's own timeout, or of its refusing an address.
-        is_theirs = isinstance(error, Abandoned | WaitTooLongError | DocumentError)
+        is_theirs = isinstance(error, Abandoned | DocumentError)
         return not is_theirs and (ours.closed or not theirs.closed)
 
     def repeats(self, other: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -44,6 +45,7 @@ class Passage(Turn):
             self.interval = max(1 / limits.rate if limits.rate else 0.0, transport.crawl_delay)
             self.concurrency = limits.concurrency
         self._request = request
+        self._config = config
         self._transport = transport
         self._gate = lookup.session.part(Gate)
 
@@ -97,6 +99,10 @@ class Passage(Turn):
         try:
             await self._gate.admit(self, self._check_client)
         except TooLong as wait:
+            # A pause may be for this token alone, and a retry waits longer than a new request.
+            is_anyones = not wait.is_pause and self.attempt == 1
+            turn_at = clock.monotonic() + wait.seconds if is_anyones else -math.inf
+            self._transport.give_up(self._config, turn_at)
             raise host_paused(self.host, wait.seconds, wait.is_pause) from None
 
     def _check_client(self) -> None:

@@ -144,7 +144,8 @@ class AiohttpLive:
 
     def share(self) -> None:
         compat.stop_timer(self.response.content)
-        self._watch_client()
+        if not self.has_arrived:
+            self._watch_client()
 
     def _watch_client(self) -> None:
         """A client that closes drops its connections without waking those who read from them."""

@@ -18,6 +18,7 @@ from fetchcache.http.aiohttp.attempts import Attempts
 from fetchcache.http.aiohttp.gated import Passage
 from fetchcache.http.aiohttp.live import AiohttpLive, Wire
 from fetchcache.http.answers import Answer
+from fetchcache.http.config import Config
 from fetchcache.http.loader import OriginLoader
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import Response
@@ -34,6 +35,7 @@ class AiohttpTransport:
     is_for_robots = False
     is_on_the_wire = False  # and so no longer held up by its host's pause
     _turn_at = -math.inf  # the earliest that the gate will let it go
+    _refused_under: Config | None = None  # the options that made its turn come too late
 
     def __init__(
         self,
@@ -89,11 +91,17 @@ class AiohttpTransport:
         if self.is_on_the_wire:
             return None
         theirs = cast(AiohttpTransport, joiner.transport)
-        return Passage(theirs.request, theirs, joiner).cannot_wait(self._turn_at)
+        # Once this one has given up, a client with other limits would have a turn of its own.
+        turn_at = self._turn_at if self._refused_under in (None, joiner.config) else -math.inf
+        return Passage(theirs.request, theirs, joiner).cannot_wait(turn_at)
+
+    def give_up(self, config: Config, turn_at: float) -> None:
+        """Its turn won't come in time, and a new request under `config` would wait to `turn_at`."""
+        self._refused_under, self._turn_at = config, turn_at
 
     def hold_up(self, turn_at: float = -math.inf) -> None:
         """It is about to wait, so those who share it and have too little time learn that now."""
-        self.is_on_the_wire, self._turn_at = False, turn_at
+        self.is_on_the_wire, self._turn_at, self._refused_under = False, turn_at, None
         flight = current_flight.get()
         leader = flight and flight.loader
         if flight and isinstance(leader, OriginLoader) and leader.lookup.transport is self:
