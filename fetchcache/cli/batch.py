@@ -12,6 +12,7 @@ from fetchcache.cli.fetcher import Fetcher, Options
 from fetchcache.cli.listing import read_listing
 from fetchcache.cli.output import Output, Printer, Repeats
 from fetchcache.http import wrap
+from fetchcache.http.advice import Adviser
 from fetchcache.http.aiohttp.fetching import MAX_BODY
 from fetchcache.http.aiohttp.middleware import split_middlewares
 from fetchcache.session import Session
@@ -19,6 +20,11 @@ from fetchcache.session import Session
 _WINDOW = 16  # inputs started for each one running, so that a slow one doesn't idle the rest
 _LONGEST_HEADER = 256 * 1024  # what a browser takes
 _MOST_HEADERS = 1024
+# For responses that aren't kept. No option helps with the other reasons.
+_FIXES = {
+    "credentials": "If they can do without it, leave it out of -H and the URLs.",
+    "max-bytes": "Lower --concurrency.",
+}
 
 _Window = asyncio.Queue[asyncio.Task[Output] | Output | None]
 
@@ -30,6 +36,7 @@ async def run_batch(
     if options.folder:
         options.folder.mkdir(parents=True, exist_ok=True)
     async with session, _client(options) as client:
+        session.part(Adviser).fixes = _FIXES
         repeats = Repeats()
         fetcher = Fetcher(client, options, repeats)
         window: _Window = asyncio.Queue(options.concurrency * _WINDOW)

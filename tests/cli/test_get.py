@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import os
 import pty
 import signal
@@ -293,3 +294,21 @@ async def test_a_meta_refresh_is_sent_as_it_was_spelled(origin):
     origin.reply("/hub", body=page, Content_Type="text/html")
     await cli("get", origin("/hub"), "--text")
     assert [it.raw_path for it in origin.requests] == ["/hub", "/paper?sig=a%2Fb%7e"]
+
+
+async def test_warnings_give_only_advice_that_the_command_can_follow(origin, sqlite_url):
+    origin.reply("/private", Cache_Control="private")
+    origin.reply("/no-store", Cache_Control="no-store")
+    origin.reply("/vary", Vary="Referer")
+    origin.reply("/cut", body=gzip.compress(b"page" * 99)[:-4], Content_Encoding="gzip")
+    urls = map(origin, ["/private", "/no-store", "/vary", "/cut", "/?api_key=hunter2"])
+    done = await cli("get", *urls, "--store", sqlite_url, "--session", "job", "--ttl", 60)
+    warnings = [it.partition(" (")[2] for it in done.err.splitlines() if "responses from" in it]
+    assert sorted(warnings) == [
+        "credentials): their requests have a header or a parameter that may be a secret."
+        " If they can do without it, leave it out of -H and the URLs.",
+        "no-store): the origin says no-store.",
+        "not-whole): nothing shows that their bodies are whole.",
+        "private): the origin marks them private.",
+        "vary): they vary by a header that is left out of the key.",
+    ]
