@@ -67,8 +67,9 @@ class OriginLoader:
         if leader is self:
             return True
         theirs, ours = leader.lookup.transport, self.lookup.transport
-        if isinstance(error, WaitTooLongError):  # its seconds are those of whoever met it
-            return theirs.too_long_for(self.lookup) is not None
+        if isinstance(error, WaitTooLongError):  # which may be for another token, or other limits
+            is_too_long = clock.monotonic() + error.seconds > ours.deadline
+            return is_too_long and theirs.too_long_for(self.lookup) is not None
         # These come of the leader's own timeout, or of its refusing an address.
         is_theirs = isinstance(error, Abandoned | DocumentError)
         return not is_theirs and (ours.closed or not theirs.closed)
