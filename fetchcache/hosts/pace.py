@@ -10,6 +10,8 @@ _SLOWEST_UNANSWERED = 1.0  # for a host that refuses everything, slower still wo
 _DOUBLING = 0.05  # seconds, at least: any faster, and a host's burst allowance hides its limit
 _CUT = 0.9
 _CREEP = 0.0002  # the nth success since a cut adds n times this share of the rate
+_FEW = 3  # successes between two refusals, below which the rate that was served is a low guess
+_SLOW, _MOST_HASTE = 4.0, 10.0  # below this rate such a guess is left faster, up to so many times
 
 _DOWN_AFTER = 2.0  # seconds of nothing but 503s
 _TRIAL = 3  # successes in a row, at twice the rate, which show that a 503 was no limit
@@ -38,6 +40,7 @@ class Pace:
         self._changes = 0  # an answer to what was sent before a change says nothing of it
         self._changed_at = 0.0
         self._run = 0  # successes since the change
+        self._hurry_to = 0.0
 
     def sent(self) -> Sent:
         return Sent(self._changes, self.rate)
@@ -49,11 +52,17 @@ class Pace:
         if self.rate < self._target:
             grown = min(self.rate * 2 ** min(1, 1 / (self.rate * _DOUBLING)), self._target)
         else:
-            grown = self.rate * (1 + _CREEP * self._run)
+            grown = self.rate * (1 + _CREEP * self._haste() * self._run)
         # Late answers must not compound into a rate far beyond any that was tried.
         self.rate = max(self.rate, min(grown, sent.rate * 2))
         if self.rate >= _LIFTED_AT:
             self.rate = math.inf
+
+    def _haste(self) -> float:
+        """The creep counts successes, and at a slow host those take minutes to add up."""
+        if self.rate >= min(self._hurry_to, _SLOW):
+            return 1.0
+        return min((_SLOW / self.rate) ** 2, _MOST_HASTE)
 
     def refused(self, sent: Sent, now: float) -> None:
         if sent.changes != self._changes:  # so a burst of refusals makes one cut
@@ -70,6 +79,7 @@ class Pace:
         self._changed_at, self._run = now, 0
 
     def _react(self, served: float, refused: float, now: float) -> None:
+        self._hurry_to = refused * _CUT if self._run < _FEW else 0.0
         if served:
             self.rate = max(min(served, refused * _CUT), _SLOWEST)
             self._target = min(math.sqrt(served * refused), refused * _CUT)

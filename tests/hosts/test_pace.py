@@ -38,6 +38,13 @@ def test_it_stays_near_a_limit_with_few_refusals(kind, limit, burst):
     assert seconds <= 1.3 * 1000 / limit
 
 
+@pytest.mark.parametrize("limit", [1.9, 1.95, 2.05])
+def test_a_short_crawl_of_a_slow_host_recovers_from_a_low_guess(limit):
+    refusals, seconds = crawl(Pace(), 100, limit)
+    assert refusals <= 10
+    assert seconds <= 1.3 * 100 / limit
+
+
 @pytest.mark.parametrize("kind", [Pace, DoubtingPace])
 def test_it_follows_a_limit_down_and_up_and_away(kind):
     pace = kind()
