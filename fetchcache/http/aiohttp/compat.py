@@ -1,7 +1,9 @@
 """Every private name of aiohttp that fetchcache relies on, and the check that they are there."""
 
+import gc
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+import re
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -21,6 +23,7 @@ from aiohttp import (
     RequestInfo,
     StreamReader,
     TCPConnector,
+    compression_utils,
 )
 from aiohttp.connector import Connection
 from yarl import URL
@@ -35,6 +38,7 @@ _EXTRA_ARGUMENTS: dict[str, Any] = (
 )
 _SETTINGS = ("auto_decompress", "read_bufsize", "real_timeout", "read_until_eof")
 _TAIL_BYTES = 256
+_BLANK_LINE = re.compile(rb"\n\r?\n")
 
 _no_timer: Any = None  # set once `check` has passed
 
@@ -246,23 +250,79 @@ class on_connection:
 class WireTail:
     """Stands in for one response's parser, and keeps the last bytes that came over the wire.
 
-    aiohttp doesn't say whether a gzip stream reached its trailer, and these bytes do.
+    aiohttp doesn't say whether a gzip stream reached its trailer, and these bytes do. For a coding
+    in `followers`, a `follower` is shown each piece that is decoded, and the decoder.
     """
 
-    __slots__ = ("_parser", "tail")
+    __slots__ = ("_followers", "_parser", "follower", "tail")
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, followers: Mapping[str, Callable[[], Any]]) -> None:
         protocol: Any = connection.protocol
-        self._parser, self.tail = protocol._parser, b""
+        self._parser, self._followers, self.tail = protocol._parser, followers, b""
+        self.follower: Any = None
         protocol._parser = self
 
     def feed_data(self, data: bytes) -> Any:
+        before = self.tail
         if data:
-            self.tail = (self.tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        return self._parser.feed_data(data)
+            self.tail = (before + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        return self._feed_head(before, data) if self._followers else self._parser.feed_data(data)
+
+    def _feed_head(self, before: bytes, data: bytes) -> Any:
+        """The head goes in apart, or a short body's decompressor would come and go unseen."""
+        heads, start = [], 0
+        while self._followers and (end := _end_of_head(before, data, start)):
+            messages, upgraded, rest = self._parser.feed_data(data[start:end])
+            heads += messages
+            if upgraded:
+                return heads, upgraded, rest + data[end:]
+            if messages and messages[0][0].code >= 200:
+                self._follow(*messages[0])
+            start = end
+        messages, upgraded, rest = self._parser.feed_data(data[start:])
+        return [*heads, *messages], upgraded, rest
+
+    def _follow(self, message: Any, content: StreamReader) -> None:
+        kind, self._followers = self._followers.get(message.compression), {}
+        if kind is None:
+            return
+        self.follower = kind()
+        # The parser in C shows what it holds only to the garbage collector.
+        in_python = getattr(getattr(self._parser, "_payload_parser", None), "payload", None)
+        for held in [in_python] if in_python else gc.get_referents(self._parser):
+            if getattr(held, "out", None) is content and not content.is_eof():
+                held.decompressor = _Followed(held.decompressor, self.follower)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._parser, name)
+
+
+def _end_of_head(before: bytes, data: bytes, start: int) -> int:
+    """Where the next blank line ends, which may have begun in the bytes `before`. 0 for none."""
+    if before and not start and (found := _BLANK_LINE.search(before[-2:] + data[:2])):
+        return max(1, found.end() - len(before[-2:]))
+    found = _BLANK_LINE.search(data, start)
+    return found.end() if found else 0
+
+
+class _Followed:
+    """Stands in for one response's decompressor."""
+
+    def __init__(self, decompressor: Any, follower: Any) -> None:
+        self._decompressor, self._follower = decompressor, follower
+
+    def decompress_sync(self, data: bytes, **limits: int) -> Any:
+        decoded = self._decompressor.decompress_sync(data, **limits)
+        self._follower.feed(data, getattr(self._decompressor, "_obj", None))
+        return decoded
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._decompressor, name)
+
+
+# What aiohttp found installed. Its `brotli` may be either of two packages.
+brotli: Any = getattr(compression_utils, "brotli", None)
+HAS_ZSTD: bool = getattr(compression_utils, "HAS_ZSTD", False)
 
 
 def stop_timer(content: StreamReader) -> None:

@@ -26,6 +26,7 @@ from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import origin_of
 from fetchcache.http.robots import LIFETIME, MAX_BYTES, KnownRules, Rules, product_for
 from fetchcache.keys.url import redact
+from fetchcache.support import clock
 from fetchcache.support.identity import identity
 
 Ask = Callable[[AiohttpTransport], Awaitable[tuple[Answer, object]]]
@@ -37,12 +38,20 @@ async def check_robots(lookup: Lookup, transport: AiohttpTransport, ask: Ask) ->
     if transport.is_for_robots or not (product := product_for(url, lookup.config.politeness)):
         return
     known, origin = lookup.session.part(KnownRules), origin_of(url)
-    if (rules := known.fresh(origin)) is None:
+    rules = known.fresh(origin)
+    while rules is None:
         # Each client and timeout has its own flight, so that one's end fails nobody else.
         key = CacheKey("robots", (origin, identity(transport.client), transport.total_timeout))
         table = known.flights.here()
         learn = partial(_learn, known, transport, ask)
-        rules = await (table.find(key) or table.start(key, None, learn)).wait()
+        flight = table.find(key) or table.start(key, transport, learn)
+        first = flight.loader
+        try:
+            rules = await flight.wait()
+        except WaitTooLongError as error:  # one who came later may have the time
+            has_time = clock.monotonic() + error.seconds < transport.deadline
+            if not (has_time and transport.deadline > first.deadline):
+                raise
     if rules.problem:
         raise RobotsError(
             f"the robots.txt of {url.origin()} can't be read ({rules.problem}), so nothing there"
