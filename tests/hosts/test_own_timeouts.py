@@ -109,6 +109,24 @@ async def test_a_patient_latecomer_takes_over_a_body_that_is_asked_for_again(
             assert await patient.text() == "first last"
 
 
+async def test_a_later_caller_has_its_own_time_for_robots_txt(origin, connect, now):
+    @origin.route("/robots.txt")
+    async def moved(request):
+        await is_paused.wait()
+        return web.Response(status=302, headers={"Location": "/rules.txt"})
+
+    client, is_paused = connect(politeness=Politeness(robots="me")), asyncio.Event()
+    script(origin, (429, {"Retry-After": "0.5"}), path="/busy")
+    early = await spawn(status(client, origin("/a"), timeout=SHORT))
+    await origin.saw(1, "/robots.txt")
+    now.advance(19.9)
+    late = await spawn(status(client, origin("/b"), timeout=SHORT))
+    await status(connect(retry=None), origin("/busy"))
+    is_paused.set()
+    refused, served = await together(early, late)
+    assert (type(refused), served) == (HostPausedError, 200)
+
+
 @pytest.mark.parametrize("seed", range(4))
 async def test_patient_callers_among_hasty_ones_never_fail(origin, connect, seed):
     rng, refusals = random.Random(seed), [429, 503, 429]
