@@ -106,9 +106,10 @@ class Cache:
                 flight.start(work, CAN_START_AT_ONCE and not inside and loader.eager)
             else:
                 leader, waiter = flight.loader, flight.join(loader, inside)
-                self.meter.coalesced += 1
-                if self.meter.hook is not None:
-                    self.meter.emit_for("join", key)
+                meter = self.meter
+                meter.coalesced += 1
+                if meter.hook is not None:
+                    meter.emit_for("join", key)
             try:  # as `Flight.wait` does, without a coroutine for each caller
                 record = await waiter
             except CancelledError:
@@ -119,9 +120,11 @@ class Cache:
                 setbacks += 1
             else:
                 # Nearly always it is new and kept, and no other function can have written it.
-                is_kept = record is not None and record.state is IN_MEMORY and flight.fetched
-                if is_kept and (leader is loader or type(key.table) is not str):
-                    return loader.answer(record, LOADED if leader is loader else JOINED)
+                if record is not None and record.state is IN_MEMORY and flight.fetched:
+                    if leader is loader:
+                        return loader.answer(record, LOADED)
+                    if type(key.table) is not str:
+                        return loader.answer(record, JOINED)
                 found = self._second_look(flight, record, loader, leader)
             if found is not None:
                 return loader.answer(*found)

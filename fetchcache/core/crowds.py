@@ -1,32 +1,23 @@
 """Wakes many waiters from one callback: a handle for each is a quarter of what a join costs."""
 
 from asyncio import AbstractEventLoop, Future
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from math import inf
+from operator import length_hint
 from typing import Any
 
 CROWD = 16 if hasattr(Future, "_callbacks") else inf  # fewer aren't worth it
 
 
-def resolve_together(loop: AbstractEventLoop, waiters: Iterable[Future[Any]], result: Any) -> None:
-    """As `set_result` on each: their tasks go on in the next turn, in order, in their contexts."""
-    due: list[Any] = []
+def wake(waiters: Iterator[Future[Any]], result: Any, loop: AbstractEventLoop) -> None:
+    """As a callback of `loop`: give each its result, and run its task's next step at once."""
+    if length_hint(waiters):  # for the rest, should a task exit the loop or run a nested one
+        loop.call_soon(wake, waiters, result, loop)
     for waiter in waiters:
         if callbacks := waiter._callbacks:  # noqa: SLF001
-            for callback, context in callbacks:
-                waiter.remove_done_callback(callback)
-                due += context, callback, waiter
-        elif waiter.done():
-            continue
-        waiter.set_result(result)
-    parts = iter(due)
-    wakings = zip(parts, parts, parts, strict=False)
-    loop.call_soon(_wake, wakings, loop)
-
-
-def _wake(wakings: Iterator[Any], loop: AbstractEventLoop | None) -> None:
-    for context, callback, waiter in wakings:
-        if loop is not None:  # for the rest, should a task exit the loop or run a nested one
-            loop.call_soon(_wake, wakings, loop)
-            loop = None
-        context.run(callback, waiter)
+            step, context = callbacks[0]
+            waiter.remove_done_callback(step)
+            waiter.set_result(result)
+            context.run(step, waiter)
+        elif not waiter.done():
+            waiter.set_result(result)

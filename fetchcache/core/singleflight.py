@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from fetchcache.core.calls import CallLoader
-from fetchcache.core.crowds import CROWD, resolve_together
+from fetchcache.core.crowds import CROWD, wake
 from fetchcache.core.key import CacheKey
 from fetchcache.errors import FetchCancelledError, SessionClosedError
 from fetchcache.keys.plain import Key
@@ -194,7 +194,12 @@ class Flight:
             else:
                 await _PAUSE
             current_flight.set(self)
-            self._resolve(await work(self))
+            result = await work(self)
+            # Debug mode times each callback, and would take a whole crowd for one slow one.
+            if len(self.waiters) < CROWD or (loop := self.table.loop).get_debug():
+                self._resolve(result)
+            else:
+                loop.call_soon(wake, iter([*self.waiters]), result, loop)
         except (CancelledError, KeyboardInterrupt, SystemExit):
             self._fail(FetchCancelledError("the fetch that this call waited on was cancelled"))
             raise
@@ -216,10 +221,6 @@ class Flight:
                     del table.listed[key.table]
 
     def _resolve(self, result: Any) -> None:
-        # Debug mode times each callback, and would take a whole crowd for one slow one.
-        if len(self.waiters) >= CROWD and not self.table.loop.get_debug():
-            resolve_together(self.table.loop, self.waiters, result)
-            return
         for waiter in self.waiters:
             if not waiter.done():
                 waiter.set_result(result)

@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any
 
 from fetchcache.errors import StoreError
-from fetchcache.stores import sweep
+from fetchcache.stores import sweep, unsealing
 from fetchcache.stores.health import Health, StoreUnavailable
 from fetchcache.stores.protocol import (
     Address,
@@ -189,6 +189,8 @@ class Batcher:
             if future is not None and not future.done():
                 future.set_result(result)
         self._queue.extendleft(reversed(sent[len(results) :]))
+        if size >= unsealing.WORTH_SHARING:
+            unsealing.share(self.loop, results)
         if reads:  # a few misses among large values don't make the next batch a huge one
             self._expected_size = max(size // reads, self._expected_size // 8)
 

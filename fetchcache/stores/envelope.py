@@ -47,15 +47,19 @@ def is_format_1(data: bytes) -> bool:
     return data[:1] == b"\1"
 
 
+def is_compressed(data: bytes) -> bool:
+    return len(data) > _LAYOUT_AT and data[0] == FORMAT and data[_LAYOUT_AT] == 1
+
+
 def seal(token: str, head: Head, body: bytes) -> bytes:
     assert head.label is not None
     namespace, url, owner = head.label
     text = "\n".join([" ".join(head.tags), owner, url or "", namespace])
     label = text.encode("utf-8", "surrogatepass")
     packed = bytes(zstd.compress(body, level=3)) if len(body) >= _WORTH_COMPRESSING else body
-    if not (is_compressed := len(packed) < 0.9 * len(body)):
+    if not (is_packed := len(packed) < 0.9 * len(body)):
         packed = body
-    front = _FACTS.pack(*head.facts) + _LAYOUT.pack(is_compressed, len(label)) + label
+    front = _FACTS.pack(*head.facts) + _LAYOUT.pack(is_packed, len(label)) + label
     start = _START.pack(FORMAT, token.encode(), crc32(packed, crc32(front)))
     return b"".join([start, front, packed])
 
@@ -67,10 +71,10 @@ def unseal(data: bytes) -> tuple[Facts, memoryview]:
         raise ValueError("corrupt, or of another format")
     if version == 1:
         return Facts(*_FACTS_1.unpack_from(rest)), rest[_FACTS_1.size :]
-    is_compressed, length = _LAYOUT.unpack_from(data, _LAYOUT_AT)
+    is_packed, length = _LAYOUT.unpack_from(data, _LAYOUT_AT)
     body = rest[_LABEL_AT - _START.size + length :]
     facts = tuple.__new__(Facts, _FACTS.unpack_from(rest))  # at a third of the cost of `Facts(...)`
-    return facts, memoryview(zstd.decompress(body)) if is_compressed else body
+    return facts, memoryview(zstd.decompress(body)) if is_packed else body
 
 
 def head_length(start: bytes) -> int:

@@ -4,6 +4,7 @@ Every name that reaches a store is a hash, and every token is 32 hex digits.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
@@ -35,11 +36,15 @@ class Address(NamedTuple):
     member: str
 
 
-class Found(NamedTuple):
+@dataclass(slots=True)
+class Found:
     """A value that is there."""
 
     data: bytes
     life: float  # seconds until the store drops it
+    # Its reader and a thread may both set out to unseal it: see `unsealing.py`.
+    is_taken: bool = False
+    unsealed: Any = None
 
 
 class Granted(NamedTuple):

@@ -9,7 +9,7 @@ from fetchcache.core.events import log
 from fetchcache.core.key import CacheKey
 from fetchcache.core.protocols import RecordDecoder
 from fetchcache.core.record import Record
-from fetchcache.stores import envelope, marks
+from fetchcache.stores import envelope, marks, unsealing
 from fetchcache.stores.batcher import Batcher
 from fetchcache.stores.changes import ChangeLog
 from fetchcache.stores.envelope import Facts, Head
@@ -42,7 +42,7 @@ class Records:
     ) -> Record | None:
         """The record in what a store found, if that is of use. Raises `StoreUnavailable`."""
         try:
-            facts, body = envelope.unseal(found.data)
+            facts, body = unsealing.unseal(found)
             record = codec.decode(key, body)
         except Exception:  # corrupt, or no longer of the function's type
             return None

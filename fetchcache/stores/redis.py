@@ -136,7 +136,7 @@ class RedisBackend:
         """In one command. If a value turns out large, that only costs time."""
         (reply,) = await self._execute([("EVAL", _READ_SCRIPT, len(keys), *keys)])
         return [
-            tuple.__new__(Found, (data, life / 1000)) if data is not None and life > 0 else None
+            Found(data, life / 1000) if data is not None and life > 0 else None
             for data, life in zip(reply, reply[len(keys) :], strict=False)
         ]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Coroutine, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, cast
 
 from aiohttp import (
@@ -65,9 +66,7 @@ class AiohttpTransport:
 
     def socket_timeouts(self) -> str:
         timeout = self.settings.timeout
-        # aiohttp's default is 30 s to connect, and ClientTimeout(total=...) has no such limit.
-        connect = [min(limit or 30, 30) for limit in (timeout.connect, timeout.sock_connect)]
-        return str([float(limit) for limit in (*connect, timeout.sock_read or 0)])
+        return _socket_timeouts(timeout.connect, timeout.sock_connect, timeout.sock_read)
 
     def client_id(self) -> str:
         return identity(self.client.cookie_jar)
@@ -121,3 +120,10 @@ class AiohttpTransport:
 
     def payload_error(self, message: str) -> Exception:
         return ClientPayloadError(message)
+
+
+@lru_cache(maxsize=64)
+def _socket_timeouts(connect: float | None, sock_connect: float | None, read: float | None) -> str:
+    # aiohttp's default is 30 s to connect, and ClientTimeout(total=...) has no such limit.
+    limits = [min(connect or 30, 30), min(sock_connect or 30, 30), read or 0]
+    return str([float(limit) for limit in limits])
