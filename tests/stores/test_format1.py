@@ -5,11 +5,15 @@ import json
 import shutil
 from datetime import UTC, datetime
 
+import aiohttp
 import pytest
 from redis import Redis, RedisCluster
 
+from fetchcache import Session
+from fetchcache.http import wrap
 from tests import format1, servers
 from tests.helpers import needs_redis
+from tests.stores.helpers import always_read_ahead
 
 WRITTEN_AT = 1_798_913_843.0
 
@@ -54,6 +58,14 @@ async def test_every_kind_of_entry_answers(sample):
     assert document.text == format1.SENTENCE
     assert document.fetched_at < datetime.fromtimestamp(WRITTEN_AT, UTC)  # not extracted again
     assert (format1.ran, stats.misses, stats.store_errors) == ([], 0, 0)
+
+
+async def test_responses_answer_during_a_run_of_hits(sample):
+    plain = aiohttp.ClientSession(headers=format1.HEADERS)
+    async with Session("sample", store=sample, ttl=format1.TTL) as session, wrap(plain) as client:
+        always_read_ahead(session)
+        found = [await format1.page(client, path) for path in ("/page", "/page", "/chunked")]
+    assert (found[1:], session.stats.misses) == ([(200, "page"), (200, "in pieces")], 0)
 
 
 def test_a_run_of_get_resumes(sample):
