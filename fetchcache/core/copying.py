@@ -4,6 +4,7 @@ import copy
 import marshal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from fetchcache.core import libraries
@@ -33,6 +34,10 @@ def freeze(value: Any, isolate: bool = True) -> tuple[Any, Thaw | None, int]:
     if not isolate:
         return value, None, survey.shared_size
     try:
+        if survey.memoizers:
+            with suppress(Exception):
+                return _snapshot(value, survey)
+            survey.mutables -= survey.memoizers  # frozen, and only suspected: so share them
         return _snapshot(value, survey)
     except Exception as error:
         raise UncopyableError(

@@ -42,6 +42,10 @@ def is_lxml(node: Any) -> bool:
     return hasattr(type(node), "xpath")
 
 
+def is_mock(kind: type) -> bool:
+    return any(_descends(kind, package, "NonCallableMock") for package in ("unittest", "mock"))
+
+
 def is_table(kind: type) -> bool:
     return _descends(kind, "pandas", "DataFrame", "Series")
 

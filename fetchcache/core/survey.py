@@ -46,6 +46,7 @@ class Survey:
     def __init__(self, root: object, enters_closures: bool = False) -> None:
         self._bytes = 0
         self.mutables = 0
+        self.memoizers = 0  # the mutables that are frozen, but may keep what they work out
         self.plain = True  # whether it is all of built-in types
         self.contains_itself = False
         self.has_views = False
@@ -66,7 +67,10 @@ class Survey:
         """Its bytes. Trees take long to weigh, so they wait until they are asked for."""
         size = self._bytes + (libraries.size_of_trees(self.nodes) if self.nodes else 0)
         if self._enclosed:
-            size += Survey(self._enclosed, enters_closures=True).shared_size
+            try:
+                size += Survey(self._enclosed, enters_closures=True).shared_size
+            except Exception:  # it may hold anything, and none of that is the value's fault
+                self._unmeasured = True
         return max(size, UNMEASURED_BYTES) if self._unmeasured else size
 
     @property
@@ -147,7 +151,13 @@ class Survey:
 
     def memoizing(self, item: Any) -> Iterable[Any]:
         self.mutables += 1
+        self.memoizers += 1
         return self.frozen(item)
+
+    def mock(self, item: Any) -> Iterable[Any]:
+        """Asked for its size, it would make another mock to hold, and so on without end."""
+        self.mutables += 1
+        return gc.get_referents(item)
 
     def function(self, item: Any) -> Iterable[Any]:
         if "<locals>" in item.__qualname__:  # any other belongs to the whole program
@@ -187,6 +197,8 @@ def _choose_visitor(kind: type) -> Callable[[Survey, Any], Iterable[Any]]:
         return Survey.table
     if libraries.is_response(kind):
         return Survey.response
+    if libraries.is_mock(kind):
+        return Survey.mock
     if is_frozen(kind):
         return Survey.memoizing if _memoizes(kind) else Survey.frozen
     if hasattr(kind, "nbytes"):

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
+from unittest.mock import MagicMock
 
 import attrs
 import pytest
 from django.utils.functional import cached_property as django_cached_property
 
 from fetchcache import Session
+from fetchcache.core.survey import UNMEASURED_BYTES
 from tests.helpers import counting
 
 pytestmark = pytest.mark.usefixtures("session")
@@ -124,3 +126,49 @@ async def test_a_closure_is_not_charged_for_what_the_whole_program_has():
         await session.put("other", bytes(100_000))
         await counting(lambda name: enclosing(session, of_the_module))("a")
         assert 100_000 < session.stats.bytes < 105_000
+
+
+@dataclass(frozen=True)
+class Slotted:
+    __slots__ = ("text",)  # so `copy` can't set it
+    text: str
+
+    def replaced(self, text):
+        object.__setattr__(twin := object.__new__(Slotted), "text", text)
+        return twin
+
+
+@dataclass(frozen=True)
+class Delegating:
+    text: str
+
+    def __getattr__(self, name):  # so `copy` recurses without end
+        return getattr(self.text, name)
+
+    def as_dict(self):
+        return dict(vars(self))
+
+
+@pytest.mark.parametrize("kind", [Slotted, Delegating])
+async def test_a_frozen_value_that_cannot_be_copied_is_shared(kind):
+    fetch = counting(lambda text: [kind(text)])
+    assert [(await fetch("kelp")).pop() for _ in range(3)] == [kind("kelp")] * 3
+    assert len(fetch.calls) == 1
+
+
+@pytest.mark.parametrize("copy", [True, False])
+async def test_a_closure_that_cannot_be_measured_is_still_returned(copy, session):
+    with memoryview(b"kelp") as view:
+        read = enclosing(view)
+    assert await counting(lambda name: read, copy=copy)("a") is read
+    assert session.stats.bytes >= UNMEASURED_BYTES
+
+
+@pytest.mark.parametrize("hold", [enclosing, lambda client: [client]])
+async def test_a_mock_is_not_asked_its_size(hold):
+    """It would answer with a new mock, which would be measured in turn, without end."""
+    client = MagicMock()
+    client.__sizeof__ = MagicMock(side_effect=AssertionError)
+    value = hold(client)
+    assert await counting(lambda name: value, copy=False)("a") is value
+    assert client.mock_calls == []
