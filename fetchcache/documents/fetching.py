@@ -113,9 +113,9 @@ async def fetch_page(
     try:
         async with fetch(client, url, auto_decompress=True, **options) as page:
             full = await refreshes.full_page() if page.response.status < 300 else None
-            if full and await _is_readable(page, format, executor):
+            error = await _why_unreadable(page, format, executor) if full else None
+            if error is None:
                 full = None
-            if full is None:
                 yield page
         if full:
             full.response.status = 200
@@ -124,17 +124,20 @@ async def fetch_page(
         await refreshes.forget()
         raise
     # An archive will never be a document, but a page or a PDF may be readable next time.
-    is_final = full and page.response.content_type not in (*media.HTML, *media.PDF)
+    is_labelled_readable = page.response.content_type in (*media.HTML, *media.PDF)
+    is_final = error and media.is_lasting(error) and not is_labelled_readable
     if refreshes.followed and not (is_final or page.fresh_for):
         await refreshes.forget()
 
 
-async def _is_readable(page: Page, format: Format, executor: Executor | None) -> bool:
+async def _why_unreadable(
+    page: Page, format: Format, executor: Executor | None
+) -> DocumentError | None:
     try:
         await read_document(page, format, executor)
-    except DocumentError:
-        return False
-    return True
+    except DocumentError as error:
+        return error.with_traceback(None)  # which would hold the body
+    return None
 
 
 async def read_document(

@@ -25,11 +25,23 @@ _PDF_SIGNATURE = re.compile(rb"(?:\xef\xbb\xbf)?[\s\0]*%PDF-\d")
 _HTML_SIGNATURE = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|head|body)\b", re.I)
 _XML_ENCODING = re.compile(rb"\s*<\?xml[^>]*encoding")
 SIGNATURE_LENGTH = 1024
+_LASTING = "fetchcache_is_lasting"
+
+
+def _refusal(message: str, is_lasting: bool = True) -> DocumentError:
+    error = DocumentError(message)
+    vars(error)[_LASTING] = is_lasting
+    return error
+
+
+def is_lasting(error: DocumentError) -> bool:
+    """Whether a body was refused for its type or size, and not for damage that may pass."""
+    return bool(vars(error).get(_LASTING))
 
 
 def check_size(size: int, url: str) -> None:
     if size > MAX_BODY:
-        raise DocumentError(f"{redact(url)} is over the limit of {MAX_BODY >> 20} MiB")
+        raise _refusal(f"{redact(url)} is over the limit of {MAX_BODY >> 20} MiB")
 
 
 def media_type(content_type: str, start: bytes, url: str) -> str:
@@ -45,10 +57,11 @@ def media_type(content_type: str, start: bytes, url: str) -> str:
     if unlabelled:
         if b"%PDF-" in start:
             return PDF[0]
-        raise DocumentError(f"{redact(url)} has no usable Content-Type, and is not a PDF or a page")
+        message = f"{redact(url)} has no usable Content-Type, and is not a PDF or a page"
+        raise _refusal(message, is_lasting=bool(start))
     if label in PDF or _TEXT.fullmatch(label):
         return label
-    raise DocumentError(f"{redact(url)} is {label[:100]!r}, not HTML, PDF or text")
+    raise _refusal(f"{redact(url)} is {label[:100]!r}, not HTML, PDF or text")
 
 
 def decoded(body: bytes, content_type: str, kind: str) -> str:

@@ -322,3 +322,15 @@ async def test_clients_that_are_set_up_otherwise(origin, session):
         with pytest.raises(TypeError, match="ClientSession, not SimpleNamespace"):
             await fetch_document(SimpleNamespace(get=client.get), origin())
     assert seen == [page]
+
+
+@pytest.mark.parametrize("body", [b"%PDF-1.4 cut short", b""])
+async def test_an_unlabelled_paper_that_was_unreadable_is_asked_for_again(origin, any_client, body):
+    origin.reply("/known", body=html("").encode(), Content_Type="text/html")
+    for _ in range(2):  # after which a hit takes the shortcut
+        await fetch_document(any_client, origin("/known"))
+    origin.reply("/get", **DOWNLOAD_PAGE)
+    origin.reply("/file", body=body, Content_Type="application/octet-stream")
+    assert (await fetch_document(any_client, origin("/get"))).text == PROSE.strip()
+    origin.reply("/file", body=pdf("The paper"), Content_Type="application/octet-stream")
+    assert (await fetch_document(any_client, origin("/get"))).text == "The paper"
