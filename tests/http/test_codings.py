@@ -119,6 +119,14 @@ class TestHoweverItArrives:
         wire = message(coding, packed(coding)[:end]).replace(b"\r\n", b"\n", 5)
         await check(client, [wire], REFUSED if end else KEPT)
 
+    async def test_with_a_blank_line_that_only_a_lenient_parser_sees(self, client, coding, end):
+        wire = message(coding, packed(coding)[:end]).replace(b"\r\n\r\n", b"\r\n\r\r\n", 1)
+        async with serving(wire) as url, aiohttp.ClientSession() as plain:
+            expected, _ = await fetched(plain, url)
+            results = [await fetched(client, url) for _ in range(2)]
+        assert [body == expected for body, _ in results] == [True, True]
+        assert not end or results[1][1] != "hit"
+
     async def test_until_the_connection_closes(self, client, coding, end):
         packets = [message(coding, packed(coding)[:end], "close")]
         await check(client, packets, REFUSED if end else KEPT)

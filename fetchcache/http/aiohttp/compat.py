@@ -282,6 +282,8 @@ class WireTail:
                 self._follow(*messages[0])
             start = end
         messages, upgraded, rest = self._parser.feed_data(data[start:])
+        if self._followers and messages and messages[-1][0].code >= 200:
+            self._follow(*messages[-1])  # after a malformed head: too late is taken for not whole
         return [*heads, *messages], upgraded, rest
 
     def _follow(self, message: Any, content: StreamReader) -> None:
