@@ -45,6 +45,10 @@ class KeptBody(_Stream):
     def set_exception(self, exc: BaseException, exc_cause: object = None) -> None:
         self._error = exc
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        self.at_eof()  # a copy must be a stream too, or its `read` would start over
+        return self.__reduce_ex__(protocol)
+
     def __getattr__(self, name: str) -> Any:
         kept, limit, timer, loop = self.__getattribute__("_making")  # which a copy lacks at first
         self.__class__ = _Stream  # type: ignore[assignment]

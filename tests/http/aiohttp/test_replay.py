@@ -1,6 +1,7 @@
 """A response that led, joined or was stored must behave as plain aiohttp's does."""
 
 import asyncio
+import copy
 import gzip
 
 import aiohttp
@@ -188,3 +189,13 @@ async def test_a_reader_that_reads_nothing_leaks_no_connection(origin, client):
     async with client.get(origin()), client.get(origin()):
         assert len(client.connector._acquired) == 1
     await until(lambda: not client.connector._acquired)
+
+
+async def test_a_copy_of_a_hits_stream_reads_each_byte_once(origin, client, session):
+    origin.reply(body=b"kelp")
+    async with client.get(origin()) as response:
+        await response.read()
+    async with client.get(origin()) as response:
+        content = copy.copy(response.content)
+        assert (await content.read(2), await content.read()) == (b"ke", b"lp")
+    assert origin.count() == 1
