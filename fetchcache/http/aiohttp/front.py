@@ -11,9 +11,11 @@ from typing import Any
 from aiohttp import ClientConnectionError, ClientResponse, ClientSession, ClientTimeout
 from yarl import URL
 
+from fetchcache.errors import SessionClosedError
 from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.hop import Caching
 from fetchcache.http.aiohttp.shortcut import MaybeStored, Recalled, Shortcut
+from fetchcache.http.aiohttp.transport import Remainder
 
 
 class _Front:
@@ -37,7 +39,7 @@ class _Front:
         if isinstance(found, Recalled):
             return found.response
         if isinstance(found, MaybeStored):
-            return await _ask_the_store_first(client, found, options)
+            return await _ask_the_store_first(client, found, url, options)
         response: ClientResponse = await compat.send_as_usual(client, method, url, options)
         if found is not None:
             self._shortcut.learn(found, response)
@@ -45,7 +47,7 @@ class _Front:
 
 
 async def _ask_the_store_first(
-    client: ClientSession, call: MaybeStored, options: dict[str, Any]
+    client: ClientSession, call: MaybeStored, url: str | URL, options: dict[str, Any]
 ) -> ClientResponse:
     """Other tasks run meanwhile, and what they change in the client must not reach this call."""
     timeout = options.get("timeout", client.timeout) or ClientTimeout()
@@ -54,17 +56,24 @@ async def _ask_the_store_first(
             return response
     if client.closed:
         raise ClientConnectionError("Connector is closed.")
+    if call.cache.closed:  # or the request would go out under some other session
+        raise SessionClosedError("the session closed while this call was waiting")
     if (deadline := limit.when()) is not None:
-        timeout = _with_total(timeout, deadline - asyncio.get_running_loop().time())
-    options |= {"params": None, "headers": call.own_headers, "timeout": timeout}
+        timeout = Remainder.of(timeout, deadline - asyncio.get_running_loop().time())
+    options |= {"headers": call.own_headers, "timeout": timeout}
+    # Params stay apart if they can, since aiohttp resolves a redirect against the bare URL.
+    if not _leads_to(call.target.real_url, client, url, options.get("params")):
+        url, options["params"] = call.target.real_url, None
     with compat.as_it_was(client, call.default_headers, call.cookies):
-        usual = compat.send_as_usual(client, call.lesson.method, call.target.real_url, options)
+        usual = compat.send_as_usual(client, call.lesson.method, url, options)
         return await usual  # type: ignore[no-any-return]
 
 
-def _with_total(timeout: ClientTimeout, total: float) -> ClientTimeout:
-    others = (timeout.connect, timeout.sock_read, timeout.sock_connect, timeout.ceil_threshold)
-    return ClientTimeout(max(total, 1e-6), *others)  # 0 would mean no limit
+def _leads_to(real_url: URL, client: ClientSession, url: str | URL, params: Any) -> bool:
+    try:
+        return bool(params) and compat.build_url(client, url).extend_query(params) == real_url
+    except (TypeError, ValueError):
+        return False
 
 
 def install(client: ClientSession, caching: Caching, middleware: object) -> None:

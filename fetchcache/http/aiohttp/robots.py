@@ -101,7 +101,7 @@ async def _fetch(transport: AiohttpTransport, ask: Ask) -> Rules:
         request.url.origin().with_path("/robots.txt"),
         headers=headers,
         middlewares=(*others, through_cache),
-        timeout=transport.settings.timeout,
+        timeout=transport.given_timeout,
         raise_for_status=False,
         auto_decompress=True,
         **route,

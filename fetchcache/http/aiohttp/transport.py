@@ -10,6 +10,7 @@ from aiohttp import (
     ClientMiddlewareType,
     ClientPayloadError,
     ClientRequest,
+    ClientTimeout,
     DummyCookieJar,
 )
 
@@ -27,6 +28,19 @@ from fetchcache.support import clock
 from fetchcache.support.identity import identity
 
 _HELD_BYTES = 4 * 1024 * 1024  # more than any error page
+
+
+class Remainder(ClientTimeout):
+    """What a wait has left of a call's timeout, which is `whole`."""
+
+    whole: ClientTimeout
+
+    @classmethod
+    def of(cls, whole: ClientTimeout, total: float) -> ClientTimeout:
+        others = (whole.connect, whole.sock_read, whole.sock_connect, whole.ceil_threshold)
+        remainder = cls(max(total, 1e-6), *others)  # 0 would mean no limit
+        vars(remainder)["whole"] = whole
+        return remainder
 
 
 class AiohttpTransport:
@@ -61,8 +75,14 @@ class AiohttpTransport:
         return compat.is_timed_out(self.request)
 
     @property
+    def given_timeout(self) -> ClientTimeout:
+        """As the caller gave it, so that calls which were given the same can share work."""
+        timeout = self.settings.timeout
+        return timeout.whole if type(timeout) is Remainder else timeout
+
+    @property
     def total_timeout(self) -> float | None:
-        return self.settings.timeout.total
+        return self.given_timeout.total
 
     def socket_timeouts(self) -> str:
         timeout = self.settings.timeout

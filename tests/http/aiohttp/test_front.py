@@ -6,9 +6,12 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from fetchcache import Session
+from fetchcache import Session, SessionClosedError
+from fetchcache.http import Politeness
+from fetchcache.http.robots import KnownRules
 from fetchcache.stores.tier import READ_AFTER_HITS
-from tests.origin import outcome, text
+from tests.helpers import until
+from tests.origin import Origin, outcome, text
 from tests.stores.helpers import always_read_ahead
 
 
@@ -118,3 +121,44 @@ async def test_what_stays_out_of_a_store_is_not_looked_for_there(origin, client,
     assert await text(client, origin("/a"), **token) == "1"
     assert await text(client, origin("/b?api_key=secret")) == "1"
     stall.set()
+
+
+async def test_a_session_that_closes_meanwhile_sends_nothing(origin, client, reader):
+    await learn(client, origin)
+    call = asyncio.ensure_future(text(client, origin()))
+    await asyncio.sleep(0)
+    await reader.aclose()
+    with pytest.raises(SessionClosedError):
+        await call
+    assert origin.count() == 0
+
+
+async def test_a_redirect_is_resolved_against_the_url_without_its_params(origin, client, reader):
+    @origin.route("/page")
+    async def page(request):
+        if request.query:
+            raise web.HTTPFound("#top")
+        return web.Response(text="page")
+
+    await learn(client, origin)
+    async with aiohttp.ClientSession() as plain:
+        texts = [await text(it, origin("/page"), params={"from": "a"}) for it in (plain, client)]
+    assert texts == ["page", "page"]
+
+
+async def test_misses_still_share_a_wait_for_robots_txt(
+    origin, connect, reader, aiohttp_raw_server
+):
+    await (other := Origin()).start(aiohttp_raw_server)
+    other.reply("/robots.txt", 200, **{"Cache-Control": "no-store"})
+    other.gate.clear()
+    for number in range(5):
+        origin.reply(f"/{number}", 302, Location=other(f"/{number}"))
+    client = connect(politeness=Politeness(robots="kelp"))
+    await learn(client, origin)
+    calls = asyncio.gather(*[text(client, origin(f"/{number}")) for number in range(5)])
+    flights = reader.part(KnownRules).flights.here().running
+    await until(lambda: sum(len(it.waiters) for it in flights) == 5)
+    other.gate.set()
+    await calls
+    assert other.count("/robots.txt") == 1
