@@ -101,6 +101,14 @@ class TestEachCoding:
         assert await check(client, packets, statuses, auto_decompress=False) == body
 
 
+@pytest.mark.parametrize("framing", ["length", "chunked"])
+async def test_a_gzip_header_alone_is_not_taken_for_an_empty_page(client, framing):
+    header = b"\x1f\x8b\x08" + bytes(7)  # with no time and no system, as Java writes it
+    assert await check(client, [message("gzip", header, framing)], REFUSED) == b""
+    empty = header + b"\x03\x00" + bytes(8)
+    assert await check(client, [message("gzip", empty, framing)], KEPT) == b""
+
+
 @pytest.mark.parametrize("coding", ["br", "zstd"])
 @pytest.mark.parametrize("end", [None, -1])
 class TestHoweverItArrives:

@@ -36,7 +36,8 @@ class Wire:
         tail = self.parser.tail if self.parser else b""
         if is_chunked:
             tail = _CHUNK_FRAMING.sub(b"", _LAST_CHUNK.split(tail)[0])
-        return tail.endswith((size % 2**32).to_bytes(4, "little"))
+        # An empty body's checksum counts too, since a gzip header alone may end in four zeros.
+        return tail.endswith((size % 2**32).to_bytes(4 if size else 8, "little"))
 
 
 class AiohttpLive:
