@@ -39,6 +39,9 @@ class KeptBody(_Stream):
         self._is_read = True
         return self._making[0].body
 
+    def is_eof(self) -> bool:
+        return True
+
     def exception(self) -> BaseException | None:
         return self._error
 
