@@ -16,7 +16,8 @@ from fetchcache.errors import WaitTooLongError
 from fetchcache.hosts.gate import Gate, RetryNotEarned
 from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.gated import Passage
-from fetchcache.http.aiohttp.live import AiohttpLive, Wire
+from fetchcache.http.aiohttp.live import AiohttpLive
+from fetchcache.http.aiohttp.wire import Wire
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import SAFE_METHODS, STREAM
 from fetchcache.http.tokens import credentials_in

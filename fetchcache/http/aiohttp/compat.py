@@ -2,8 +2,7 @@
 
 import gc
 import inspect
-import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -39,8 +38,6 @@ _EXTRA_ARGUMENTS: dict[str, Any] = (
     else {}
 )
 _SETTINGS = ("auto_decompress", "read_bufsize", "real_timeout", "read_until_eof")
-_TAIL_BYTES = 256
-_BLANK_LINE = re.compile(rb"\n\r?\n")
 
 _no_timer: Any = None  # set once `check` has passed
 
@@ -249,64 +246,20 @@ class on_connection:
         return await self._send(connection)
 
 
-class WireTail:
-    """Stands in for one response's parser, and keeps the last bytes that came over the wire.
-
-    aiohttp doesn't say whether a gzip stream reached its trailer, and these bytes do. For a coding
-    in `followers`, a `follower` is shown each piece that is decoded, and the decoder.
-    """
-
-    __slots__ = ("_followers", "_parser", "follower", "tail")
-
-    def __init__(self, connection: Connection, followers: Mapping[str, Callable[[], Any]]) -> None:
-        protocol: Any = connection.protocol
-        self._parser, self._followers, self.tail = protocol._parser, followers, b""
-        self.follower: Any = None
-        protocol._parser = self
-
-    def feed_data(self, data: bytes) -> Any:
-        before = self.tail
-        if data:
-            self.tail = (before + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        return self._feed_head(before, data) if self._followers else self._parser.feed_data(data)
-
-    def _feed_head(self, before: bytes, data: bytes) -> Any:
-        """The head goes in apart, or a short body's decompressor would come and go unseen."""
-        heads, start = [], 0
-        while self._followers and (end := _end_of_head(before, data, start)):
-            messages, upgraded, rest = self._parser.feed_data(data[start:end])
-            heads += messages
-            if upgraded:
-                return heads, upgraded, rest + data[end:]
-            if messages and messages[0][0].code >= 200:
-                self._follow(*messages[0])
-            start = end
-        messages, upgraded, rest = self._parser.feed_data(data[start:])
-        if self._followers and messages and messages[-1][0].code >= 200:
-            self._follow(*messages[-1])  # after a malformed head: too late is taken for not whole
-        return [*heads, *messages], upgraded, rest
-
-    def _follow(self, message: Any, content: StreamReader) -> None:
-        kind, self._followers = self._followers.get(message.compression), {}
-        if kind is None:
-            return
-        self.follower = kind()
-        # The parser in C shows what it holds only to the garbage collector.
-        in_python = getattr(getattr(self._parser, "_payload_parser", None), "payload", None)
-        for held in [in_python] if in_python else gc.get_referents(self._parser):
-            if getattr(held, "out", None) is content and not content.is_eof():
-                held.decompressor = _Followed(held.decompressor, self.follower)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._parser, name)
+def replace_parser(connection: Connection, stand_in: object) -> Any:
+    """Have one response's bytes go to `stand_in`. Returns the parser that they were meant for."""
+    protocol: Any = connection.protocol
+    parser, protocol._parser = protocol._parser, stand_in
+    return parser
 
 
-def _end_of_head(before: bytes, data: bytes, start: int) -> int:
-    """Where the next blank line ends, which may have begun in the bytes `before`. 0 for none."""
-    if before and not start and (found := _BLANK_LINE.search(before[-2:] + data[:2])):
-        return max(1, found.end() - len(before[-2:]))
-    found = _BLANK_LINE.search(data, start)
-    return found.end() if found else 0
+def follow_decoding(parser: Any, content: StreamReader, follower: Any) -> None:
+    """Show `follower` each piece that `parser` decodes into `content`, and the decoder."""
+    # The parser in C shows what it holds only to the garbage collector.
+    in_python = getattr(getattr(parser, "_payload_parser", None), "payload", None)
+    for held in [in_python] if in_python else gc.get_referents(parser):
+        if getattr(held, "out", None) is content and not content.is_eof():
+            held.decompressor = _Followed(held.decompressor, follower)
 
 
 class _Followed:

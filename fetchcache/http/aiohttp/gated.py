@@ -16,7 +16,7 @@ from fetchcache.hosts.gate import Gate, TooLong
 from fetchcache.hosts.line import Turn
 from fetchcache.http.aiohttp import compat
 from fetchcache.http.aiohttp.errors import host_paused
-from fetchcache.http.aiohttp.live import Wire
+from fetchcache.http.aiohttp.wire import Wire
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.tokens import token_of
 from fetchcache.support import clock

@@ -1,43 +1,15 @@
 """A response on its aiohttp connection, as the HTTP rules read it."""
 
 import asyncio
-import re
 
 from aiohttp import ClientConnectionError, ClientResponse, ClientSession
-from aiohttp.connector import Connection
 
 from fetchcache.http.aiohttp import codings, compat
+from fetchcache.http.aiohttp.wire import Wire
 from fetchcache.http.messages import Response
 from fetchcache.support import clock
 
-_CHUNK_FRAMING = re.compile(rb"\r\n[0-9A-Fa-f]{1,16}\r\n")
-_LAST_CHUNK = re.compile(rb"\r\n0{1,16}\r\n")
 _WATCH_SECONDS = 0.25
-
-
-class Wire:
-    """What one attempt's connection shows that its response doesn't."""
-
-    peer: str | None = None
-    parser: compat.WireTail | None = None
-
-    def __init__(self, through_proxy: bool, keep_tail: bool) -> None:
-        self._through_proxy = through_proxy
-        self._keep_tail = keep_tail
-
-    def connected(self, connection: Connection) -> None:
-        address = connection.transport and connection.transport.get_extra_info("peername")
-        self.peer = address[0] if isinstance(address, tuple) and not self._through_proxy else None
-        if self._keep_tail:
-            self.parser = compat.WireTail(connection, codings.FOLLOWERS)
-
-    def ends_gzip_of(self, size: int, is_chunked: bool) -> bool:
-        """Whether the body's last bytes were a gzip trailer, which ends in the decoded size."""
-        tail = self.parser.tail if self.parser else b""
-        if is_chunked:
-            tail = _CHUNK_FRAMING.sub(b"", _LAST_CHUNK.split(tail)[0])
-        # An empty body's checksum counts too, since a gzip header alone may end in four zeros.
-        return tail.endswith((size % 2**32).to_bytes(4 if size else 8, "little"))
 
 
 class AiohttpLive:

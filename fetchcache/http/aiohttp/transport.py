@@ -18,7 +18,8 @@ from fetchcache.core.singleflight import current_flight
 from fetchcache.http.aiohttp import compat, responses
 from fetchcache.http.aiohttp.attempts import Attempts
 from fetchcache.http.aiohttp.gated import Passage
-from fetchcache.http.aiohttp.live import AiohttpLive, Wire
+from fetchcache.http.aiohttp.live import AiohttpLive
+from fetchcache.http.aiohttp.wire import Wire
 from fetchcache.http.answers import Answer
 from fetchcache.http.config import Config
 from fetchcache.http.loader import OriginLoader
