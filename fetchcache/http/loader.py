@@ -22,7 +22,7 @@ from fetchcache.http.config import DEFAULT_TTL
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import Response, fields_of
 from fetchcache.http.records import ResponseCodec, ResponseRecord
-from fetchcache.http.sharing import CALLER, MEMORY, STORE, WAITERS, sharing
+from fetchcache.http.sharing import CALLER, MEMORY, WAITERS, may_be_stored, sharing
 from fetchcache.http.transport import LiveResponse
 from fetchcache.support import clock
 
@@ -51,7 +51,7 @@ class OriginLoader:
 
     @property
     def private(self) -> bool:
-        return sharing(self.lookup).audience is not STORE
+        return not may_be_stored(self.lookup)
 
     @property
     def codec(self) -> ResponseCodec:

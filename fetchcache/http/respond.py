@@ -16,7 +16,7 @@ from fetchcache.http.loader import OriginLoader
 from fetchcache.http.lookup import Lookup
 from fetchcache.http.messages import SAFE_METHODS, Response, fields_of
 from fetchcache.http.records import ResponseCodec, ResponseRecord
-from fetchcache.http.sharing import CALLER, sharing
+from fetchcache.http.sharing import CALLER, may_be_stored, sharing
 from fetchcache.http.writes import send_write
 from fetchcache.keys.url import redact
 from fetchcache.support import clock
@@ -66,7 +66,7 @@ async def respond(lookup: Lookup) -> Answer:
         return await _pass_through(lookup)
     if (tier := lookup.cache.tier) is not None:
         await lookup.cache.catch_up()
-        if tier.expects_hits and not (record or lookup.refresh or OriginLoader(lookup).private):
+        if tier.expects_hits and not (record or lookup.refresh) and may_be_stored(lookup):
             record = await tier.read_ahead(lookup.key, ResponseCodec(lookup))  # type: ignore[assignment]
             if record is not None and is_plain_hit(lookup.cache, record, lookup.limits):
                 return _serve(lookup, record, HIT)

@@ -56,6 +56,11 @@ def sharing(lookup: Lookup, response: Response | None = None) -> Sharing:
     return Sharing(MEMORY if reason else STORE, reason, vary)
 
 
+def may_be_stored(lookup: Lookup) -> bool:
+    """Whether any response to this request could be in a store."""
+    return sharing(lookup).audience is STORE
+
+
 def _not_for_others(lookup: Lookup, response: Response) -> str:
     headers = response.headers
     if response.is_signed_unseen:

@@ -28,7 +28,7 @@ from fetchcache.http.messages import Response
 from fetchcache.http.records import ResponseDecoder, ResponseRecord
 from fetchcache.http.respond import is_plain_hit
 from fetchcache.http.robots import KnownRules, is_known_to_be_allowed
-from fetchcache.http.sharing import STORE, sharing
+from fetchcache.http.sharing import may_be_stored
 from fetchcache.keys import secrets
 from fetchcache.keys.url import RESPONSES
 from fetchcache.support import clock
@@ -193,7 +193,7 @@ class Shortcut:
             lookup.by_origin,
             lookup.transport.client_id(),
             responses.transport_of(answer).settings.read_bufsize,
-            ResponseDecoder(lookup.by_origin) if sharing(lookup).audience is STORE else None,
+            ResponseDecoder(lookup.by_origin) if may_be_stored(lookup) else None,
         )
 
     def _start_afresh(self, client: ClientSession) -> None:
